@@ -1,0 +1,76 @@
+"""Alias tables in integer arithmetic: one 32-bit draw picks an item, at its probability to within 2⁻³²."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from qjax.problems.matrices import pad_rows, padded_width, take
+from qjax.pytrees import Array, pytree
+
+
+@pytree
+class AliasTable:
+    """One distribution a row. A draw's top bits pick a cell of the row, its other bits one of two items.
+
+    The rows lie end to end, 2^bits cells each. Padding comes after them all, so it never changes a path.
+    """
+
+    cells: Array  # [cell, 5] uint32: a threshold, the item and label under it, the item and label over it
+    bits: Array  # uint32
+
+    @classmethod
+    def build(cls, probability: np.ndarray, label: np.ndarray) -> AliasTable:
+        """Tables for the rows of `probability`. An item is an index into that array, flattened.
+
+        Its `label` is stored beside it, which saves a walk one dependent look-up a step.
+        """
+        rows, columns = probability.shape
+        possible = probability > 0
+        counts = possible.sum(1)
+        starts = np.append(0, counts.cumsum())
+        width = max(2, padded_width(counts.max()))
+        item = pad_rows(starts, width, np.flatnonzero(possible)).ravel()
+        cumulative = pad_rows(starts, width, probability[possible]).cumsum(1)
+        # Rounding the cumulative sums makes each row's masses add up to exactly 2³².
+        edges = np.rint(cumulative / cumulative[:, -1:] * 2**32).astype(np.int64)
+        capacity = 2**32 // width
+        kept, alias = _share_out(np.diff(edges, prepend=0).ravel(), capacity)
+        # A full cell is its own alias, so its threshold does not matter.
+        threshold = np.arange(len(item)) % width * capacity + kept % capacity
+
+        cells = np.zeros((rows * max(2, padded_width(columns)), 5), np.uint32)
+        for i, column in enumerate(
+            [threshold, item, label.ravel()[item], item[alias], label.ravel()[item[alias]]]
+        ):
+            cells[: len(item), i] = column
+        return cls(cells, np.array(width.bit_length() - 1, np.uint32))
+
+    def pick(self, row: Array, bits: Array) -> tuple[Array, Array]:
+        """The item that 32 random bits pick from a row, and its label."""
+        cell = (row << self.bits) + (bits >> 32 - self.bits)
+        side = 1 + 2 * (bits >= take(self.cells, cell, 0)).astype(np.uint32)
+        return take(self.cells, cell, side), take(self.cells, cell, side + 1)
+
+    def renumbered(self, change: Callable[[np.ndarray], np.ndarray]) -> AliasTable:
+        cells = self.cells.copy()
+        cells[:, 1::2] = change(cells[:, 1::2])
+        return AliasTable(cells, self.bits)
+
+
+def _share_out(mass: np.ndarray, capacity: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mass that each cell keeps, and the cell whose item fills the rest of its capacity.
+
+    Cells over capacity fill those under it, in order. One that gives too much is filled by the next.
+    Each row balances exactly, so one pass over all the rows never carries mass between them.
+    """
+    light, heavy = np.flatnonzero(mass < capacity), np.flatnonzero(mass > capacity)
+    lacking = capacity - mass[light]
+    demand, supply = lacking.cumsum(), (mass[heavy] - capacity).cumsum()
+    kept, alias = mass.copy(), np.arange(len(mass))
+    alias[light] = heavy[np.searchsorted(supply, demand - lacking, side="right")]
+    overdrawn = demand[np.searchsorted(demand, supply)] - supply
+    kept[heavy] = capacity - overdrawn
+    alias[heavy] = np.where(overdrawn > 0, np.roll(heavy, -1), heavy)
+    return kept, alias

@@ -1,0 +1,158 @@
+"""Matrices with a row a pair, stored dense, sparse or not at all: the features, and P.
+
+All three offer `matrix @ x` and `matrix.row(pair)` in JAX, and `matrix.to_host()` in float64.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+
+from qjax.pytrees import Array, pytree, static
+
+
+def take(array: Array, *index: Array) -> Array:
+    """`array[index]` for scalar indices known to be in range, in the form XLA compiles best."""
+    # An unsigned index needs no wrapping and half the clamping.
+    starts = [jnp.asarray(i).astype(jnp.uint32) for i in (*index, *[0] * (array.ndim - len(index)))]
+    rest = array.shape[len(index) :]
+    return jax.lax.dynamic_slice(array, starts, (1,) * len(index) + rest).reshape(rest)
+
+
+def put(array: Array, index: Array, value: Array) -> Array:
+    """`array.at[index].set(value)`, likewise."""
+    return jax.lax.dynamic_update_index_in_dim(array, value, jnp.asarray(index).astype(jnp.uint32), 0)
+
+
+def padded_width(needed: int) -> int:
+    """The next power of two, so that tables of similar problems have one shape and compile once."""
+    return 1 << (max(int(needed), 1) - 1).bit_length()
+
+
+def pad_rows(starts: np.ndarray, width: int, values: np.ndarray) -> np.ndarray:
+    """Ragged rows, laid end to end in `values` and delimited by `starts`, as a zero-padded table."""
+    table = np.zeros((len(starts) - 1, width), values.dtype)
+    table[np.arange(width) < np.diff(starts)[:, None]] = values
+    return table
+
+
+@pytree
+class SparseVector:
+    """A row of sparse or tabular features. It has the arithmetic that update rules use on a dense row."""
+
+    index: Array
+    value: Array  # entries with the same index add up
+    size: int = static()
+
+    __array_ufunc__ = None  # NumPy scalars then defer to the operators below
+
+    def __matmul__(self, weights: Array) -> Array:
+        def term(i: Array) -> Array:
+            return take(self.value, i) * take(weights, take(self.index, i))
+
+        if len(self.index) == 1:
+            return term(0)
+        return jax.lax.fori_loop(1, len(self.index), lambda i, total: total + term(i), term(0))
+
+    def __mul__(self, factor: Array) -> SparseVector:
+        return SparseVector(self.index, self.value * factor, self.size)
+
+    def __neg__(self) -> SparseVector:
+        return self * -1
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, SparseVector):
+            return jnp.broadcast_to(other, (self.size,)).at[self.index].add(self.value)
+        return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    __rmul__, __radd__, __rmatmul__ = __mul__, __add__, __matmul__
+
+
+@pytree
+class Dense:
+    entries: Array  # [rows, columns]
+
+    @property
+    def columns(self) -> int:
+        return self.entries.shape[-1]
+
+    @property
+    def width(self) -> int:
+        """Entries stored a row."""
+        return self.columns
+
+    def __matmul__(self, x: Array) -> Array:
+        return jnp.matmul(self.entries, x, precision="highest")
+
+    def row(self, index: Array) -> Array:
+        return take(self.entries, index)
+
+    def to_host(self) -> np.ndarray:
+        return np.asarray(self.entries, np.float64)
+
+
+@pytree
+class Sparse:
+    index: Array  # [rows, width]
+    value: Array  # [rows, width], padded with zeros
+    columns: int = static()
+
+    @classmethod
+    def from_scipy(cls, matrix: sp.csr_array, width: int) -> Sparse:
+        index = pad_rows(matrix.indptr, width, matrix.indices.astype(np.int32))
+        return cls(index, pad_rows(matrix.indptr, width, matrix.data), matrix.shape[1])
+
+    @property
+    def width(self) -> int:
+        return self.index.shape[-1]
+
+    def __matmul__(self, x: Array) -> Array:
+        # One stored column at a time, so that nothing of size rows × width × lanes exists.
+        def add(total: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+            index, value = entry
+            return total + (value * jnp.asarray(x).at[index].get(mode="promise_in_bounds").T).T, None
+
+        zero = jnp.zeros((len(self.index), *x.shape[1:]), jnp.result_type(x, self.value))
+        return jax.lax.scan(add, zero, (self.index.T, self.value.T))[0]
+
+    def row(self, index: Array) -> SparseVector:
+        return SparseVector(take(self.index, index), take(self.value, index), self.columns)
+
+    def to_host(self) -> sp.csr_array:
+        value = np.asarray(self.value, np.float64)
+        rows, slots = value.nonzero()
+        where = rows, np.asarray(self.index)[rows, slots]
+        return sp.csr_array((value[rows, slots], where), shape=(len(value), self.columns))
+
+
+@pytree
+class Identity:
+    """Tabular features: weight s·A + a is Q(s, a)."""
+
+    columns: int = static()
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def __matmul__(self, x: Array) -> Array:
+        return x
+
+    def row(self, index: Array) -> SparseVector:
+        return SparseVector(jnp.reshape(index, 1), jnp.ones(1), self.columns)
+
+    def to_host(self) -> sp.csr_array:
+        return sp.eye_array(self.columns, format="csr")
+
+
+Matrix = Dense | Sparse | Identity
