@@ -1,0 +1,54 @@
+"""The host quantities that measuring a run needs, as a pytree."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from qjax import checks
+from qjax.exact.linear import TooCostly
+from qjax.exact.model import Model
+from qjax.exact.projection import Projection
+from qjax.problems.matrices import Dense, Matrix, Sparse
+from qjax.problems.problem import Problem
+from qjax.pytrees import Array, pytree
+
+
+@pytree
+class Reference:
+    gamma: Array  # [gamma]
+    optimal: Array  # [pair, gamma]: Q*, and 0 for a forbidden action
+    advantage: Array  # [pair, gamma]: Q* − V*, taken in float64
+    reward: Array  # [pair]
+    transition: Matrix  # [pair, s'], without the outcomes that end an episode
+    projection: Projection | None  # None where it is too costly: E1–E4 are then not measured
+
+    def select(self, columns: Array) -> Reference:
+        """The reference for these of its discounts."""
+        chosen = {name: getattr(self, name)[..., columns] for name in ("gamma", "optimal", "advantage")}
+        return dataclasses.replace(self, **chosen)
+
+
+def reference(problem: Problem | Model, gamma: Any) -> Reference:
+    """What `solve_grid` needs to measure errors and terms, for one discount or a sequence of them."""
+    model, gammas = Model.of(problem), checks.axis("gamma", gamma, checks.discounts)
+    optimal = np.stack([model.optimal(gamma) for gamma in gammas], -1)
+
+    def by_pair(table: np.ndarray) -> np.ndarray:
+        return np.where(model.allowed[:, :, None], table, 0).reshape(-1, len(gammas))
+
+    projection = None
+    with contextlib.suppress(TooCostly):
+        projection = model.projection
+    P, width = model.transition, model.problem.probability.shape[-1]
+    return Reference(
+        gamma=gammas,
+        optimal=by_pair(optimal),
+        advantage=by_pair(optimal - optimal.max(1, keepdims=True)),
+        reward=model.reward.ravel(),
+        transition=Dense(P.toarray()) if 8 * width >= P.shape[1] else Sparse.from_scipy(P, width),
+        projection=projection,
+    )

@@ -1,0 +1,108 @@
+"""A problem as float64 matrices on the host."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from qjax import checks
+from qjax.exact import linear
+from qjax.exact.chain import Chain
+from qjax.exact.projection import Projection
+from qjax.problems.problem import Problem, require_problem
+
+
+class Model:
+    """The exact quantities of one problem, each computed when first asked for and then kept.
+
+    Every function of `qjax.exact` and `qjax.theory` takes a Model in place of a Problem, to share them.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        require_problem(problem)
+        if checks.is_traced(problem):
+            raise TypeError(
+                "problem is traced by JAX, but exact answers need its values; compute them outside"
+            )
+        self.problem = problem = jax.tree.map(_on_host, problem)
+        self.shape = problem.allowed.shape
+        self.allowed, self.active = problem.allowed, problem.active
+        self.acting = problem.active.any(1)  # the states that some policy acts in
+        self.reward = np.einsum("saw,saw->sa", problem.probability, problem.reward)
+        self.reward_scale = float(problem.reward_scale)
+
+        continuing = np.where(problem.terminated, 0, problem.probability).reshape(self.allowed.size, -1)
+        pair, slot = continuing.nonzero()
+        where = pair, problem.next_state.reshape(continuing.shape)[pair, slot]
+        # [pair, s']: a row falls short of 1 by the probability that the episode ends.
+        self.transition = sp.csr_array(
+            (continuing[pair, slot], where), shape=(len(continuing), self.shape[0])
+        )
+        self._optimal: dict[float, np.ndarray] = {}
+
+    @classmethod
+    def of(cls, problem: Problem | Model) -> Model:
+        return problem if isinstance(problem, Model) else cls(problem)
+
+    def backup(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        """R + γ P V, and -inf for a forbidden action."""
+        return np.where(
+            self.allowed, self.reward + gamma * (self.transition @ values).reshape(self.shape), -np.inf
+        )
+
+    def moves(self, policy: np.ndarray) -> sp.csr_array:
+        """[s, s'] under a policy [s, a]."""
+        state, action = policy.nonzero()
+        where = state, state * self.shape[1] + action
+        return (
+            sp.csr_array((policy[state, action], where), shape=(len(policy), policy.size)) @ self.transition
+        )
+
+    def optimal(self, gamma: float) -> np.ndarray:
+        """Q*, by policy iteration. Cheap backups between the solves find most of the policy."""
+        if gamma in self._optimal:
+            return self._optimal[gamma]
+        S, A = self.shape
+        values, total = np.zeros(S), -np.inf
+        while True:
+            for _ in range(8):
+                values = self.backup(values, gamma).max(1)
+            greedy = np.arange(S) * A + self.backup(values, gamma).argmax(1)
+            values = linear.discounted_sum(self.transition[greedy], self.reward.ravel()[greedy], gamma)
+            q = self.backup(values, gamma)
+            gain = np.max(q.max(1) - q.ravel()[greedy])
+            # The second test ends the loop when rounding alone makes tied actions take turns.
+            if gain <= np.finfo(float).eps * np.abs(values).max() or values.sum() <= total:
+                return self._optimal.setdefault(gamma, q)
+            total = values.sum()
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The behaviour policy's chain, over the states that some policy acts in."""
+        problem, acting = self.problem, self.acting
+        ends = np.einsum("sa,saw,saw->s", problem.behavior, problem.probability, problem.terminated)
+        return Chain(self.moves(problem.behavior)[acting][:, acting], ends[acting], problem.initial[acting])
+
+    @cached_property
+    def stationary(self) -> np.ndarray:
+        law = np.zeros(self.shape[0])
+        law[self.acting] = self.chain.law
+        return law
+
+    @cached_property
+    def projection(self) -> Projection:
+        weights = self.stationary[:, None] * self.problem.behavior
+        return Projection.build(self.problem.features, weights.ravel(), self.active.ravel())
+
+    @cached_property
+    def feature_scale(self) -> float:
+        """c = max(1, the largest ‖φ‖₁)."""
+        return max(1.0, float(abs(self.problem.features.to_host()).sum(1)[self.active.ravel()].max()))
+
+
+def _on_host(leaf: np.ndarray) -> np.ndarray:
+    leaf = np.asarray(leaf)
+    return leaf.astype(np.float64, copy=False) if leaf.dtype.kind == "f" else leaf
