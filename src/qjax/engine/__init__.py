@@ -1,0 +1,5 @@
+"""The nested loops, the back ends that run their steps, and the measuring between inner loops."""
+
+from qjax.engine.solvers import Grid, Run, solve, solve_grid
+
+__all__ = ["Grid", "Run", "solve", "solve_grid"]

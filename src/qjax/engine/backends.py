@@ -1,0 +1,31 @@
+"""The back ends that can run a block of steps, and the choice between them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from qjax.engine import regression, scan
+from qjax.problems.problem import Problem
+from qjax.rules.protocol import Rule
+
+RUN_BLOCK = {"scan": scan.run_block, "regression": regression.run_block}
+
+
+def on_cpu() -> bool:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device or jax.default_backend()) == "cpu"
+
+
+def choose(backend: Any, problem: Problem, rule: Rule) -> str:
+    if backend == "auto":
+        return "regression" if on_cpu() and regression.serves(problem, rule) else "scan"
+    if not isinstance(backend, str) or backend not in RUN_BLOCK:
+        raise ValueError(f"backend is {backend!r}; it must be one of auto, {', '.join(RUN_BLOCK)}")
+    if backend == "regression" and not regression.serves(problem, rule):
+        raise ValueError(
+            f"backend is 'regression', which needs dense features and a frozen-target rule, "
+            f"not {rule.name} on {problem}"
+        )
+    return backend

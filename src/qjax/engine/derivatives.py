@@ -1,0 +1,56 @@
+"""One compilation for every K, and reverse-mode gradients too.
+
+Loops whose length is a run-time value cannot be reversed. So a forward run uses them, and a
+differentiated run is traced again with K fixed, through the scan back end.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from qjax import checks
+from qjax.engine.job import Job, Length
+from qjax.pytrees import Array
+
+
+def differentiable(solver: Callable[..., Any], job: Job, source: Any, K: Array, T: int) -> Any:
+    """`solver(job, source, K, T)`, compiled. K reaches it as a Length or, if differentiated, as integers."""
+    if checks.is_traced(K):
+        return _any_K(solver, job, source, Length.of(K), T)
+    return _forward(solver, tuple(K.tolist()) if K.ndim else int(K), T, (job, source))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def _any_K(solver: Callable[..., Any], job: Job, source: Any, K: Length, T: int) -> Any:
+    return solver(job, source, K, T)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _fixed_K(solver: Callable[..., Any], K: Any, T: int, inputs: tuple[Job, Any]) -> Any:
+    return solver(*inputs, K, T)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _forward(solver: Callable[..., Any], K: Any, T: int, inputs: tuple[Job, Any]) -> Any:
+    return _any_K(solver, *inputs, Length.of(np.array(K)), T)
+
+
+def _forward_jvp(solver: Callable[..., Any], K: Any, T: int, primals: Any, tangents: Any) -> Any:
+    leaves, structure = jax.tree.flatten(primals)
+    # Only what is perturbed is differentiated: a zero tangent times an infinite radius would be NaN.
+    moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not isinstance(t, SymbolicZero)}
+
+    def run(changed: dict[int, Array]) -> Any:
+        inputs = jax.tree.unflatten(structure, [changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return _fixed_K(solver, K, T, *inputs)
+
+    return jax.jvp(run, ({i: leaves[i] for i in moving},), (moving,))
+
+
+_forward.defjvp(_forward_jvp, symbolic_zeros=True)

@@ -1,0 +1,98 @@
+"""The CPU fast path for linear regression on a frozen target with dense features.
+
+It takes three steps in one pass over θ. Each residual is taken against the θ at the start of the pass,
+then corrected for the steps before it by the inner products of their features.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qjax.engine import twofloat
+from qjax.engine.job import BLOCK, Job
+from qjax.problems.matrices import Dense, take
+from qjax.pytrees import Array
+from qjax.rules.frozen_target import FrozenTarget
+from qjax.sampling.sources import Path
+
+_STEPS = 3
+_CHUNK = 8  # terms of a long sum in one turn of its loop
+_UNROLLED = 16  # a sum up to this long needs no loop
+
+
+def serves(problem: Any, rule: Any) -> bool:
+    return isinstance(problem.features, Dense) and type(rule).step is FrozenTarget.step
+
+
+def run_block(job: Job, state: Array, target: Array, block: Path, count: Array) -> Array:
+    """The state after the first `count` transitions of `block`."""
+    assert isinstance(job.problem.features, Dense)
+    features, stepsize, base = job.problem.features.entries, job.lanes.stepsize, twofloat.value(state)
+    rows = block.states * job.problem.n_actions + block.actions
+    if len(features) > BLOCK:
+        features, rows = features.at[rows].get(mode="clip"), jnp.arange(BLOCK)
+    # Last rows of zeros stand for a step past `count`, which changes nothing, and for an episode's end.
+    features, target = (jnp.pad(table, ((0, 1), (0, 0))) for table in (features, target))
+    rows = jnp.where(jnp.arange(BLOCK + 1) < count, jnp.pad(rows, (0, 1)), len(features) - 1)
+    target_rows = jnp.where(block.terminated, len(target) - 1, block.next_states)
+    # The block's increments are summed from zero, so a residual needs φ·θ at the block's start.
+    [start] = _sums(len(base), lambda i: [take(features.T, i)[:, None] * take(base, i)])
+
+    def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
+        return _sums(len(base), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
+
+    def look(n: Array, offset: Array) -> tuple[list[Array], list[list[Array]]]:
+        """For each step of pass n: α times its residual, and φ·φ with each step before it."""
+        steps = [n * _STEPS + i for i in range(_STEPS)]
+        own = [take(rows, k) for k in steps]
+        moves = [
+            stepsize * (take(block.rewards, k) + take(target, take(target_rows, k)) - take(start, row) - fit)
+            for k, row, fit in zip(steps, own, products(own, functools.partial(take, offset)), strict=True)
+        ]
+        return moves, [products(own[:i], functools.partial(take, features, own[i])) for i in range(_STEPS)]
+
+    def apply(n: Array, seen: tuple[list[Array], list[list[Array]]], offset: Array) -> Array:
+        moves: list[Array] = []
+        for i, (move, overlaps) in enumerate(zip(*seen, strict=True)):
+            moves.append(move - stepsize * _sum(list(map(operator.mul, overlaps, moves))) if moves else move)
+            offset += take(features, take(rows, n * _STEPS + i))[:, None] * moves[i]
+        return offset
+
+    # A pass is applied one turn of the loop after it is worked out. Within one turn, XLA would
+    # recompute its residuals for every row of θ.
+    def turn(n: Array, carry: Any) -> Any:
+        offset = apply(n - 1, *carry)
+        return look(n, offset), offset
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, 0, base))
+    _, offset = jax.lax.fori_loop(0, (count - 1) // _STEPS + 2, turn, (nothing, jnp.zeros_like(base)))
+    return twofloat.add(state, offset)
+
+
+def _sums(n: int, terms: Callable[[Array], list[Array]]) -> list[Array]:
+    """Sums of `terms(i)` over i < n, written out: XLA's own dots and reductions are slow at these sizes."""
+
+    def chunk(first: Array, size: int) -> list[Array]:
+        return [_sum(column) for column in zip(*(terms(first + i) for i in range(size)), strict=True)]
+
+    if n <= _UNROLLED:
+        return chunk(0, n)
+    head = n % _CHUNK or _CHUNK
+
+    def add_chunk(k: Array, totals: list[Array]) -> list[Array]:
+        return list(map(operator.add, totals, chunk(head + k * _CHUNK, _CHUNK)))
+
+    return jax.lax.fori_loop(0, (n - head) // _CHUNK, add_chunk, chunk(0, head))
+
+
+def _sum(terms: Sequence[Array]) -> Array:
+    """A sum in short chains, which the processor overlaps."""
+    if len(terms) <= _CHUNK:
+        return functools.reduce(operator.add, terms)
+    return _sum(terms[: len(terms) // 2]) + _sum(terms[len(terms) // 2 :])

@@ -1,0 +1,66 @@
+"""Split a sweep into parts that fit memory and give every worker something to do."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qjax.engine import arguments, backends
+from qjax.engine.job import BLOCK, Job
+from qjax.engine.slices import MAX_LOOPS
+
+_PART_BYTES = 2**26  # on a CPU; an accelerator gets 32 times that
+_CPU_LANES = 64  # more would push θ out of the first-level cache
+_CPU_SLOTS = 16
+
+
+class Part(NamedTuple):
+    K: int  # its place on the K axis
+    seeds: slice
+    lanes: slice
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Every part has the same numbers of slots and lanes, so they share one compilation."""
+
+    slots: int
+    width: int
+    workers: int
+    n_seeds: int
+    n_lanes: int
+
+    @property
+    def lane_groups(self) -> list[slice]:
+        return [slice(i, min(i + self.width, self.n_lanes)) for i in range(0, self.n_lanes, self.width)]
+
+    def parts(self, Ks: np.ndarray) -> Iterator[Part]:
+        """The longest come first, and the last are small, so that the workers finish together."""
+        left = self.n_seeds * len(self.lane_groups) * sum(Ks.tolist())
+        for k, lanes in itertools.product(np.argsort(-Ks), self.lane_groups):
+            first, K = 0, int(Ks[k])
+            while first < self.n_seeds:
+                share = left // K if self.workers == 1 else math.ceil(left / (2 * self.workers * K))
+                count = min(share, self.slots, self.n_seeds - first)
+                yield Part(k, slice(first, first + count), lanes)
+                first, left = first + count, left - count * K
+
+
+def plan(job: Job, n_seeds: int, workers: int) -> Plan:
+    problem, cpu = job.problem, backends.on_cpu()
+    lane_bytes = arguments.float_type().itemsize * (
+        8 * (problem.allowed.size + problem.n_features) + 10 * MAX_LOOPS
+    )
+    runs = max(1, (_PART_BYTES if cpu else 32 * _PART_BYTES) // lane_bytes)
+    groups = math.ceil(job.n_lanes / min(runs, _CPU_LANES if cpu else runs))
+    width = math.ceil(job.n_lanes / groups)
+    if cpu:
+        slots = min(max(1, runs // width), _CPU_SLOTS)
+    else:
+        slots = min(max(1, runs // (width + 8 * BLOCK * 4 // lane_bytes)), n_seeds)
+    return Plan(slots, width, workers, n_seeds, job.n_lanes)

@@ -1,0 +1,136 @@
+"""Run a sweep's parts on threads, in short compiled calls between which it can report and stop."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from qjax.engine import backends, measure, slices
+from qjax.engine.job import BLOCK, Job, Length
+from qjax.engine.slices import MAX_LOOPS, Slice
+from qjax.sweeping.parts import Part, Plan
+
+_SLICE_SECONDS = 0.1
+
+Result = TypeVar("Result")
+
+
+def available() -> int:
+    """A worker for each core that this process may use. An accelerator is kept busy by one."""
+    if not backends.on_cpu():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Runner:
+    """Fills `results`, whose arrays are [seed, lane, K, t], or [seed, lane, K, d] for the weights."""
+
+    def __init__(self, job: Job, plan: Plan, seeds: np.ndarray, Ks: np.ndarray, T: int) -> None:
+        self.plan, self.seeds, self.Ks, self.T = plan, seeds, Ks, T
+        self.job = dataclasses.replace(jax.device_put(job), lanes=job.lanes, native=backends.on_cpu())
+        self.reference = job.reference
+        self._job = functools.lru_cache(plan.workers + 1)(self._job_for)
+        self.stop = threading.Event()
+        self.lock = threading.Lock()
+        # For each K, the blocks that fit in a slice: a cautious guess, then what was measured.
+        problem = job.problem
+        cost = (BLOCK * (problem.features.width + 8) + problem.allowed.size * 32) * (plan.width + 8)
+        self.pace = np.full(len(Ks), 5e8 / cost)
+
+        # An empty slice compiles both calls once, before the workers would each do so.
+        batch, record = self._start(Part(0, slice(0, 0), plan.lane_groups[0]))
+        batch, _ = slices.advance(self._job(0), batch, Length.of(Ks[0]), Slice(*np.zeros(3, np.int32)))
+        runs = len(seeds), job.n_lanes, len(Ks)
+        self.results = {name: np.empty((*runs, T + 1), x.dtype) for name, x in _fields(record).items()}
+        weights = batch.carries.latest.weights
+        self.results["weights"] = np.empty((*runs, weights.shape[1]), weights.dtype)
+
+    def run(self, progress: bool, meanwhile: Callable[[], Result]) -> Result:
+        """Run every part, and `meanwhile` on this thread. An error or Ctrl-C stops all within a slice."""
+        parts = self.plan.parts(self.Ks)
+        x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+        def work() -> None:
+            with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
+                while not self.stop.is_set():
+                    with self.lock:
+                        part = next(parts, None)
+                    if part is None:
+                        return
+                    self._run_part(part, bar)
+
+        updates = len(self.seeds) * self.plan.n_lanes * sum(self.Ks.tolist()) * self.T
+        bar = tqdm(total=updates, unit=" updates", unit_scale=True, delay=0.5, disable=not progress)
+        with bar, ThreadPoolExecutor(self.plan.workers, "qjax") as pool:
+            try:
+                pending = {pool.submit(work) for _ in range(self.plan.workers)}
+                result = meanwhile()
+                while pending:  # with a timeout, because not every platform interrupts a wait
+                    done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
+                    for future in done:
+                        future.result()
+            finally:
+                self.stop.set()
+        return result
+
+    def value_iteration_error(self) -> np.ndarray:
+        """E1 as [lane, t]. It depends on neither the seed nor K."""
+        groups = [
+            measure.value_iteration_error(self._job(group.start), self.T) for group in self.plan.lane_groups
+        ]
+        return np.concatenate(groups, 1).T[: self.plan.n_lanes]
+
+    def _job_for(self, first: int) -> Job:
+        """The job of the lanes from `first`, the last one repeated to fill the width."""
+        assert self.reference is not None
+        chosen = np.minimum(first + np.arange(self.plan.width), self.plan.n_lanes - 1)
+        reference = self.reference.select(chosen % len(self.reference.gamma))
+        lanes = jax.tree.map(lambda field: field[chosen], self.job.lanes)
+        return dataclasses.replace(self.job, lanes=jax.device_put(lanes), reference=jax.device_put(reference))
+
+    def _start(self, part: Part) -> tuple[slices.Batch, measure.Record]:
+        seeds = self.seeds[part.seeds]
+        slots = np.pad(seeds.astype(np.uint32), (0, self.plan.slots - len(seeds)))
+        return slices.start(self._job(part.lanes.start), slots, np.int32(len(seeds)))
+
+    def _run_part(self, part: Part, bar: tqdm) -> None:
+        job, K = self._job(part.lanes.start), self.Ks[part.K]
+        n_seeds, n_lanes = part.seeds.stop - part.seeds.start, part.lanes.stop - part.lanes.start
+        out = {name: array[part.seeds, part.lanes, part.K] for name, array in self.results.items()}
+        batch, record = self._start(part)
+        t, first, blocks = 0, 0, -(-int(K) // BLOCK)
+        while t < self.T and not self.stop.is_set():
+            budget = max(1, int(self.pace[part.K] / n_seeds))
+            loops = min(max(1, budget // blocks), MAX_LOOPS, self.T - t) if first == 0 else 1
+            stop = min(first + budget, blocks)
+            began = time.perf_counter()
+            batch, records = slices.advance(
+                job, batch, Length.of(K), Slice(*np.array([loops, first, stop], np.int32))
+            )
+            fields = jax.device_get(_fields(records))
+            done = n_seeds * loops * (stop - first)
+            self.pace[part.K] = done * _SLICE_SECONDS / (time.perf_counter() - began)
+            with self.lock:
+                bar.update(n_seeds * n_lanes * loops * (min(stop * BLOCK, int(K)) - first * BLOCK))
+            first = stop % blocks
+            if first == 0:
+                for name, values in fields.items():
+                    out[name][:, :, t + 1 : t + 1 + loops] = values[:n_seeds, :loops, :n_lanes].swapaxes(1, 2)
+                t += loops
+        for name, values in _fields(record).items():
+            out[name][:, :, 0] = np.asarray(values)[:n_lanes]
+        out["weights"][:] = np.asarray(batch.carries.latest.weights)[:n_seeds, :, :n_lanes].swapaxes(1, 2)
+
+
+def _fields(record: measure.Record) -> dict[str, Any]:
+    return {name: values for name, values in record._asdict().items() if values is not None}
