@@ -4,22 +4,25 @@ import numpy as np
 
 from qjax import checks
 from qjax.problems import transitions
+from qjax.problems.features import gaussian_rows
 from qjax.problems.problem import Problem
 
 
-def baird() -> Problem:
-    """Baird's counterexample with 14 features, a complete basis on which semi-gradient Q-learning diverges.
+def baird(features: int = 14) -> Problem:
+    """Baird's counterexample, on which semi-gradient Q-learning diverges although the basis is complete.
 
     Action 0 (solid) goes to state 6 and action 1 (dash) uniformly to states 0..5. Every reward is 0,
-    so nothing moves from zero weights: pass a `theta0`.
+    so nothing moves from zero weights: pass a `theta0`. With 14 features the pairs (6, solid) and
+    (0, dash) share θ₇. With 15 they do not, so the features are dependent and λ = 0.
     """
+    d = checks.count("features", features, 14, 15)
     P = np.zeros((7, 2, 7))
     P[:, 0, 6], P[:, 1, :6] = 1, 1 / 6
-    features, s = np.zeros((7, 2, 14)), np.arange(7)
-    features[s, 0, 0], features[s, 0, s + 1] = 1, 2
-    features[6, 0, [0, 7]] = 2, 1
-    features[s, 1, 7 + s] = 1
-    return Problem.from_arrays(P, np.zeros((7, 2)), features)
+    phi, s = np.zeros((7, 2, d)), np.arange(7)
+    phi[s, 0, 0], phi[s, 0, s + 1] = 1, 2
+    phi[6, 0, [0, 7]] = 2, 1
+    phi[s, 1, d - 7 + s] = 1
+    return Problem.from_arrays(P, np.zeros((7, 2)), phi)
 
 
 def two_state() -> Problem:
@@ -29,6 +32,44 @@ def two_state() -> Problem:
     """
     R = np.array([[1.0, 2.0], [2.0, 4.0]])
     return Problem.from_arrays(np.stack([np.eye(2)] * 2), R, R[:, :, None], action_axis=1)
+
+
+def theta_two_theta() -> Problem:
+    """Two states with the features 1 and 2, one action and no reward. Both move to the second.
+
+    The chain is absorbed there, so learning along a path is stable. The divergence that the example is
+    known for needs both states sampled alike: see `distribution` in `qjax.theory.noise_free`.
+    """
+    return Problem.from_transitions([0, 1], 0, 1, 1.0, 0.0, features=[[1.0], [2.0]])
+
+
+def river_swim() -> Problem:
+    """Six states in a row, tabular. Action 0 drifts left for certain, and action 1 swims against the current.
+
+    Drifting pays 5 in state 0. Swimming pays 10,000 in state 5, on the outcome that stays there.
+    """
+    P, R, s = np.zeros((6, 2, 6)), np.zeros((6, 2, 6)), np.arange(6)
+    P[s, 0, np.maximum(s - 1, 0)] = 1
+    P[:, 1] = 0.1 * np.eye(6, k=-1) + 0.6 * np.eye(6) + 0.3 * np.eye(6, k=1)
+    P[0, 1, 0], P[5, 1, 4:] = 0.7, (0.7, 0.3)
+    R[0, 0, 0], R[5, 1, 5] = 5, 10_000
+    return Problem.from_arrays(P, R)
+
+
+def grid_world() -> Problem:
+    """Sutton and Barto's 5×5 grid, tabular. State 5·row + column moves up, down, left or right for certain.
+
+    A move off the edge stays and pays −1. Any move from cell 1 jumps to 21 and pays 10, and any from cell 3
+    jumps to 13 and pays 5.
+    """
+    state, action = np.divmod(np.arange(25 * 4), 4)
+    row = np.clip(state // 5 + np.array([-1, 1, 0, 0])[action], 0, 4)
+    column = np.clip(state % 5 + np.array([0, 0, -1, 1])[action], 0, 4)
+    next_state = 5 * row + column
+    reward = np.where(next_state == state, -1.0, 0.0)
+    for cell, landing, pay in (1, 21, 10), (3, 13, 5):
+        next_state[state == cell], reward[state == cell] = landing, pay
+    return Problem.from_transitions(state, action, next_state, 1.0, reward)
 
 
 def garnet(
@@ -49,9 +90,5 @@ def garnet(
     probability = np.diff(np.sort(rng.random((S * A, b - 1))), prepend=0, append=1).ravel()
     reward = rng.random(S * A).repeat(b)
     state, action = np.divmod(np.arange(S * A).repeat(b), A)
-    matrix = None
-    if features is not None:
-        d = checks.count("features", features, 1, transitions.MAX_TABLE * 4 // (S * A))
-        matrix = rng.normal(size=(S * A, d))
-        matrix /= np.abs(matrix).sum(1).max()
+    matrix = None if features is None else gaussian_rows(rng, S * A, "features", features)
     return Problem.from_transitions(state, action, next_state, probability, reward, features=matrix)
