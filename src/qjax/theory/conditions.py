@@ -10,7 +10,7 @@ import numpy as np
 from qjax import checks
 from qjax.exact import Model
 from qjax.problems import Problem
-from qjax.theory.setting import Setting
+from qjax.theory.setting import Setting, inner_lengths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ def check(
     """
     for name, value in {"gamma": gamma, "stepsize": stepsize, "K": K, "radius": radius}.items():
         if value is not None:
-            checks.scalar(name, value, checks.numbers)
+            checks.scalar(name, value, inner_lengths if name == "K" else checks.numbers)
     setting = Setting(problem, gamma, stepsize, K, radius)
     failed = tuple(reason for reason, holds in conditions(setting).items() if not holds)
     return Check(
@@ -61,17 +61,22 @@ def check(
 
 def conditions(setting: Setting) -> dict[str, Any]:
     """Where each condition holds, under the words that say it fails."""
-    model = setting.model
+    return problem_conditions(setting.model) | {
+        "the stepsize is above λ'(1−γ)²/(130c²)": setting.stepsize <= setting.max_stepsize,
+        "K is below τ + 1, the mixing time plus one": setting.tau + 1 <= setting.K,
+        "the radius is not ρ/(1−γ)": np.isclose(setting.radius, setting.default_radius, rtol=1e-12, atol=0),
+    }
+
+
+def problem_conditions(model: Model) -> dict[str, Any]:
+    """The conditions that no choice of settings can mend."""
     return {
         "the behaviour policy never takes some allowed action": np.all(
             model.problem.behavior[model.active] > 0
         ),
         "the behaviour chain is reducible": model.chain.irreducible,
         f"the behaviour chain is periodic, with period {model.chain.period}": model.chain.period == 1,
-        "λ = 0: the features are linearly dependent on the visited pairs": setting.scaled_eigenvalue > 0,
-        "the stepsize is above λ'(1−γ)²/(130c²)": setting.stepsize <= setting.max_stepsize,
-        "K is below τ + 1, the mixing time plus one": setting.tau + 1 <= setting.K,
-        "the radius is not ρ/(1−γ)": np.isclose(setting.radius, setting.default_radius, rtol=1e-12, atol=0),
+        "λ = 0: the features are linearly dependent on the visited pairs": model.projection.smallest > 0,
     }
 
 

@@ -1,4 +1,4 @@
-"""The four bounds of Theorem 3.1."""
+"""The four bounds of Theorem 3.1, and the bound on one inner loop that they come from."""
 
 from __future__ import annotations
 
@@ -50,17 +50,9 @@ def bounds(
     """
     T = checks.whole("T", T, 0, checks.MAX_T)
     s = Setting(problem, gamma, stepsize, K, radius)
-    model, gamma = s.model, s.gamma
-    gammas, radii = np.broadcast_arrays(gamma, s.radius)
-    start = _start_errors(model, gammas.ravel(), radii.ravel(), theta0).reshape(gammas.shape)
-    approximation = approximation_errors(model, gammas.ravel(), radii.ravel()).reshape(gammas.shape)
-
-    eigenvalue, contraction = s.scaled_eigenvalue, s.scaled_eigenvalue * s.scaled_stepsize
-    scale = model.reward_scale / (1 - gamma) ** 2
+    start, E4 = start_errors(s, theta0), approximation_bound(s)
     with np.errstate(all="ignore"):
-        E2 = scale * 2 * np.exp(np.log1p(-contraction) * (s.K - s.tau - 1) / 2) / np.sqrt(eigenvalue)
-        E3 = scale * 24 * np.sqrt(s.scaled_stepsize * (s.tau + 1)) / eigenvalue
-        E1, E2, E4 = gamma**T * start, np.where(np.isnan(E2), np.inf, E2)[()], approximation / (1 - gamma)
+        E1, E2, E3 = s.gamma**T * start, early_stop_bound(s), noise_bound(s)
         total = E1 + E2 + E3 + E4
     holds = conditions(s)
     return Bounds(
@@ -72,8 +64,59 @@ def bounds(
     )
 
 
-def _start_errors(model: Model, gammas: np.ndarray, radii: np.ndarray, theta0: Any) -> np.ndarray:
+def inner_loop_bound(problem: Problem | Model, *, gamma: Any, stepsize: Any, K: Any) -> Any:
+    """Eq. (16): a bound on E‖θ_K − θ*‖₂² after one inner loop from 0, for any target in the default radius.
+
+    It is in the problem's own units, and +inf where it is not defined. `check` says whether it applies.
+    """
+    s = Setting(problem, gamma, stepsize, K, None)
+    eigenvalue = s.scaled_eigenvalue
+    # The paper's weights are c/ρ times the problem's.
+    scale = s.model.reward_scale**2 / s.c_squared / (1 - s.gamma) ** 2
+    with np.errstate(all="ignore"):
+        decay = np.exp(s.log_contraction * (s.K - s.tau - 1))
+        noise = s.scaled_stepsize * (s.tau + 1) / eigenvalue
+        return _or_infinite(scale * (4 * decay + 520 * noise) / eigenvalue)
+
+
+def start_errors(s: Setting, theta0: Any) -> np.ndarray:
+    """‖Q̂₀ − Q*‖, which E1_bound shrinks by γ an outer loop."""
+    model, (gammas, radii) = s.model, np.broadcast_arrays(s.gamma, s.radius)
     start = model.problem.features.to_host() @ model.problem.as_weights("theta0", theta0)
     start = start.reshape(model.shape)[model.active]
-    optimal = (model.optimal(gamma)[model.active] for gamma in gammas)
-    return np.array([np.abs(start.clip(-r, r) - q).max() for q, r in zip(optimal, radii, strict=True)])
+    optimal = (model.optimal(gamma)[model.active] for gamma in gammas.flat)
+    errors = [np.abs(start.clip(-r, r) - q).max() for q, r in zip(optimal, radii.flat, strict=True)]
+    return np.reshape(errors, gammas.shape)
+
+
+def early_stop_bound(s: Setting) -> Any:
+    """E2_bound."""
+    return _or_infinite(_early_stop_scale(s) * np.exp(s.log_contraction * (s.K - s.tau - 1) / 2))
+
+
+def early_stop_length(s: Setting, allowance: Any) -> Any:
+    """The least K, not yet rounded up, that is inside the theorem with E2_bound at most `allowance`."""
+    return s.tau + 1 + np.maximum(0, 2 * np.log(allowance / _early_stop_scale(s)) / s.log_contraction)
+
+
+def noise_bound(s: Setting) -> Any:
+    """E3_bound."""
+    return _scale(s) * 24 * np.sqrt(s.scaled_stepsize * (s.tau + 1)) / s.scaled_eigenvalue
+
+
+def approximation_bound(s: Setting) -> Any:
+    """E4_bound."""
+    gammas, radii = np.broadcast_arrays(s.gamma, s.radius)
+    return approximation_errors(s.model, gammas.ravel(), radii.ravel()).reshape(gammas.shape) / (1 - s.gamma)
+
+
+def _scale(s: Setting) -> Any:
+    return s.model.reward_scale / (1 - s.gamma) ** 2
+
+
+def _early_stop_scale(s: Setting) -> Any:
+    return _scale(s) * 2 / np.sqrt(s.scaled_eigenvalue)
+
+
+def _or_infinite(bound: Any) -> Any:
+    return np.where(np.isnan(bound), np.inf, bound)[()]
