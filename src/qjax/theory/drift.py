@@ -72,7 +72,7 @@ def _over_policies(rows: np.ndarray, allowed: np.ndarray) -> tuple[float, np.nda
         if len(branches[0][1]) == S:
             break
         chosen = heapq.heappop(branches)[1]
-        for action in np.flatnonzero(allowed[len(chosen)]):
+        for action in np.flatnonzero(allowed[len(chosen)]).tolist():
             heapq.heappush(branches, (-np.linalg.eigvalsh(gram((*chosen, action)))[-1], (*chosen, action)))
     eigenvalue, chosen = branches[0]
     # No eigenvalue passes the trace, which is the closer bound with very few features.
