@@ -40,7 +40,8 @@ def numbers(name: str, value: Any) -> np.ndarray:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
-    if array.dtype.kind not in "biuf":
+    huge_integers = array.dtype == object and all(isinstance(x, int | float) for x in array.flat)
+    if array.dtype.kind not in "biuf" and not huge_integers:
         raise TypeError(f"{name} must hold real numbers, not {value!r:.80}")
     return array.astype(np.float64)
 
