@@ -16,5 +16,7 @@ for name, bound in bounds.items():
     print(f"{name:6}{float(final[name].mean()):12.4g}{float(final[bound]):12.4g}")
 valid = all((ds[name].mean("seed") <= ds[bound] * (1 + 1e-5)).all() for name, bound in bounds.items())
 common.verdict("inside the theorem, each term lies under its bound at every t", valid and final.in_theorem)
-common.verdict(f"the bound is vacuous: truncation alone gives {2 * float(final.radius):.0f}", final.vacuous)
+common.verdict(
+    f"the bound is vacuous: truncation alone gives {float(final.vacuous_above):.0f}", final.vacuous
+)
 common.save(qjax.plot.terms(ds), options.figures)

@@ -109,7 +109,7 @@ def test_stacking_pads_tables_without_changing_paths():
     assert problems[0].probability.shape != problems[1].probability.shape
     paths = jax.vmap(lambda problem: qjax.sample(problem, KEY, 300))(qjax.problems.stack(problems))
     for i, problem in enumerate(problems):
-        np.testing.assert_array_equal(np.array(paths)[:, i], np.array(qjax.sample(problem, KEY, 300)))
+        np.testing.assert_array_equal(np.array(list(paths))[:, i], list(qjax.sample(problem, KEY, 300)))
 
 
 def test_an_integer_is_not_a_key():

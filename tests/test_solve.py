@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import jax
@@ -72,7 +73,9 @@ def test_long_inner_loops_keep_their_precision(kind, backend):
     path = qjax.sample(mdp.problem, KEY, K)
     for stepsize in (1e-9, 1e-7, 1e-5):
         run = qjax.solve(mdp.problem, KEY, gamma=0, stepsize=stepsize, K=K, T=1, backend=backend)
-        assert_same_weights(run.weights, long_inner_loop(mdp.phi, *map(np.asarray, path[:3]), stepsize), 2e-5)
+        assert_same_weights(
+            run.weights, long_inner_loop(mdp.phi, *map(np.asarray, list(path)[:3]), stepsize), 2e-5
+        )
 
 
 @pytest.mark.parametrize("problem", [ONE_STATE, ONE_STATE.with_features(None)])
@@ -223,8 +226,8 @@ PATH = qjax.Path(*np.zeros((5, 60)))
         ({"problem": qjax.Problem.from_arrays([[[1]]], [[1e37]])}, "rescale the rewards"),
         ({"key": 0}, "key must come from jax.random.key"),
         ({"key": PATH, "K": 21}, "path has 60 steps"),
-        ({"key": PATH._replace(states=np.full(60, 2))}, "path.states[0] is 2"),
-        ({"key": PATH._replace(rewards=np.zeros(59))}, "path.rewards has shape (59,)"),
+        ({"key": dataclasses.replace(PATH, states=np.full(60, 2))}, "path.states[0] is 2"),
+        ({"key": dataclasses.replace(PATH, rewards=np.zeros(59))}, "path.rewards has shape (59,)"),
     ],
 )
 def test_bad_arguments_are_refused_before_compiling(arguments, message, compilations):

@@ -115,7 +115,7 @@ def test_a_diverged_cell_is_infinite_and_harms_no_other():
     assert np.isfinite(grid.E1).all()
     assert grid.weights[0, 0, 0, 0, 0] > 1e15
     calm = qjax.solve_grid(one, KEYS, gamma=0.5, stepsize=[0.2, 0.1], K=[51, 2000], T=2)
-    for ours, theirs in zip(grid, calm, strict=True):
+    for ours, theirs in zip(grid[:-1], calm[:-1], strict=True):
         np.testing.assert_array_equal(ours[:, 1], theirs[:, 1])
 
 

@@ -78,4 +78,4 @@ def test_undefined_bounds_are_infinite():
     b = theory.bounds(TWO_STATE.with_features(np.ones((4, 2))), **INSIDE, T=5)
     assert b.E2 == b.E3 == np.inf
     assert np.isfinite([b.E1, b.E4]).all()
-    assert theory.bounds(TWO_STATE, gamma=0.9, stepsize=1, K=10, T=5).E2 == np.inf
+    assert np.inf == theory.bounds(TWO_STATE, gamma=0.9, stepsize=1, K=10, T=5).E2

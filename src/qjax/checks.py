@@ -78,6 +78,18 @@ def positive(name: str, value: Any) -> np.ndarray:
     return array
 
 
+def non_negative(name: str, value: Any) -> np.ndarray:
+    array = finite(name, value)
+    require(name, array, array >= 0, "at least 0")
+    return array
+
+
+def shares(name: str, value: Any) -> np.ndarray:
+    array = numbers(name, value)
+    require(name, array, (array >= 0) & (array <= 1), "from 0 to 1")
+    return array
+
+
 def radii(name: str, value: Any) -> np.ndarray:
     array = numbers(name, value)
     require(name, array, array > 0, "positive")
@@ -119,6 +131,14 @@ def axis(name: str, value: Any, check: Check) -> Any:
     if array.ndim > 1 or array.size == 0:
         raise ValueError(f"{name} must be a number or a non-empty sequence, not of shape {array.shape}")
     return array.reshape(-1)
+
+
+def distinct_axis(name: str, value: Any, check: Check) -> np.ndarray:
+    """An axis whose values can serve as labels."""
+    values = axis(name, value, check)
+    first = np.isin(np.arange(len(values)), np.unique(values, return_index=True)[1])
+    require(name, values, first, "different from the values before it")
+    return values
 
 
 def fits_in_memory(what: str, size: float, advice: str) -> None:

@@ -13,8 +13,13 @@ from qjax.rules.protocol import Rule
 RUN_BLOCK = {"scan": scan.run_block, "regression": regression.run_block}
 
 
+def default_device() -> Any:
+    """The device or platform that the user chose on this thread, if any."""
+    return jax.default_device.value
+
+
 def on_cpu() -> bool:
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    device = default_device()
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
 
 

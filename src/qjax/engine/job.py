@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,9 @@ import jax.numpy as jnp
 from qjax.exact import Reference
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
-from qjax.rules.protocol import Cell, Rule
+from qjax.rules.protocol import LANES, Cell, Rule
+from qjax.sampling.schemes import FollowTarget
+from qjax.sampling.sources import Path, Tables
 
 # Steps sampled at once. Their increments are summed from zero, which is accurate for this many.
 BLOCK = 4096
@@ -28,37 +31,114 @@ class Length:
     def of(cls, K: Array) -> Length:
         return cls((K // BLOCK).astype("int32"), (K % BLOCK).astype("int32"))
 
+    @property
+    def stop(self) -> Array:
+        """The number of blocks, a partial one included."""
+        return self.blocks + (self.rest > 0)
+
     def as_float(self) -> Array:
         return jnp.asarray(self.blocks, float) * BLOCK + self.rest
 
 
+class Block(NamedTuple):
+    """Steps for a back end to run: the first `count` of `path`."""
+
+    path: Path
+    count: Array
+    n: Array  # the steps before the block, as a float
+    rates: Array | None  # [step, lane or 1]: the schedule's factors
+
+
 @pytree
 class Lanes:
-    """What differs between lanes. Every leaf, the rule's fields included, has shape [lane]."""
+    """What differs between lanes. Every leaf has the lanes last."""
 
-    rule: Rule
     gamma: Array
     stepsize: Array
     scale: Array
+    column: Array  # of the reference, for this lane's γ
+    fields: dict[int, Array]  # the swept leaves of the rule, by position
+    fixed_point: Array = None  # [pair, lane], for the metric that needs it
 
 
 @pytree
 class Job:
     problem: Problem
+    tables: Tables
+    rule: Rule
     lanes: Lanes
-    theta0: Array
-    reference: Reference | None  # with a γ a lane. With None, nothing is measured.
+    theta0: Any
+    reference: Reference | None  # with None, nothing is measured
+    metrics: tuple[tuple[str, Callable[..., Array]], ...] = static()
     backend: str = static()
-    native: bool = static()  # whether inner loops may ask XLA for one native function
+    native: bool = static(False)  # whether inner loops may ask XLA for one native function
 
     @property
     def n_lanes(self) -> int:
         return len(self.lanes.gamma)
 
-    def per_lane(self, function: Callable[..., Any], *args: Any) -> Any:
+    @property
+    def n_weights(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.theta0))
+
+    @property
+    def shares_paths(self) -> bool:
+        """If not, the lanes must run one at a time."""
+        return not isinstance(self.rule.sampling, FollowTarget)
+
+    def select(self, chosen: Array) -> Job:
+        """The job of some lanes, its reference laid out with a γ a lane. Measuring needs that layout."""
+        lanes = jax.tree.map(lambda leaf: leaf[..., chosen], self.lanes)
+        return dataclasses.replace(
+            self, lanes=lanes, reference=self.reference and self.reference.select(lanes.column)
+        )
+
+    def rule_with(self, fields: dict[int, Any]) -> Rule:
+        leaves, structure = jax.tree.flatten(self.rule)
+        return jax.tree.unflatten(structure, [fields.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+    def per_lane(
+        self, function: Callable[..., Any], *args: Any, rate: Array = None, out_axes: Any = -1
+    ) -> Any:
         """`function(rule, cell, *args)` in each lane. Arguments and results have the lanes last."""
 
         def one(lane: Lanes, *args: Any) -> Any:
-            return function(lane.rule, Cell(self.problem, lane.gamma, lane.stepsize, lane.scale), *args)
+            return function(
+                self.rule_with(lane.fields), Cell(self.problem, lane.gamma, lane.stepsize, lane.scale), *args
+            )
 
-        return jax.vmap(one, in_axes=-1, out_axes=-1)(self.lanes, *args)
+        lanes = (
+            self.lanes
+            if rate is None
+            else dataclasses.replace(self.lanes, stepsize=self.lanes.stepsize * rate)
+        )
+        return jax.vmap(one, in_axes=-1, out_axes=out_axes, axis_name=LANES)(lanes, *args)
+
+    def rates(self, first: Array, size: int) -> Array | None:
+        """The schedule's factors from step `first`, as [step, lane], or [step, 1] if lanes share them."""
+        if self.rule.schedule is None:
+            return None
+        steps = first + jnp.arange(size, dtype=float)
+
+        def factors(rule: Rule, cell: Cell | None = None) -> Array:
+            return jnp.asarray(jax.vmap(rule.schedule)(steps), float)
+
+        marked = self.rule_with(dict.fromkeys(self.lanes.fields, ...)).schedule
+        swept = any(leaf is ... for leaf in jax.tree.leaves(marked))
+        return self.per_lane(factors) if swept else factors(self.rule)[:, None]
+
+    # These three take a table [pair, lane].
+
+    def estimate(self, table: Array) -> Array:
+        return jax.vmap(lambda entry: self.per_lane(lambda rule, cell, q: rule.estimate(q, cell), entry))(
+            table
+        )
+
+    def state_values(self, table: Array) -> Array:
+        allowed = self.problem.allowed
+        return jnp.where(allowed[:, :, None], table.reshape(*allowed.shape, -1), -jnp.inf).max(1)
+
+    def norm(self, table: Array) -> Array:
+        """The largest absolute value over active pairs, with NaN as +inf."""
+        size = jnp.where(jnp.isnan(table), jnp.inf, jnp.abs(table))
+        return jnp.where(self.problem.active.reshape(-1, 1), size, 0).max(0)

@@ -10,11 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax.engine import backends, measure, native, twofloat
-from qjax.engine.job import BLOCK, Job, Length
+from qjax.engine import backends, conformance, measure, native, terms, twofloat
+from qjax.engine.contraction import Product
+from qjax.engine.job import BLOCK, Block, Job, Length
 from qjax.engine.measure import Snapshot
 from qjax.pytrees import Array
 from qjax.sampling.sources import Cursor, Source
+
+# Takes `body(n, count, size, carry)` over some blocks of an inner loop, from a first carry to the last.
+Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]
 
 
 class Carry(NamedTuple):
@@ -22,47 +26,77 @@ class Carry(NamedTuple):
     state: Any  # the rule's, as two-float sums
     frozen: Any
     latest: Snapshot
+    product: Product | None  # ∏(1 − α_k λ) so far, if the terms need it and it has no closed form
 
 
 def start(job: Job, source: Source) -> Carry:
     """The carry at the beginning of the first inner loop."""
-    state = job.per_lane(lambda rule, cell: rule.init(job.theta0, cell))
-    state = jax.tree.map(lambda leaf: twofloat.exactly(leaf.astype(float)), state)
-    return turn(job, Carry(source.start(job.problem), state, None, None), None)  # type: ignore[arg-type]
+    conformance.require(job)
+    state = jax.tree.map(twofloat.exactly, job.per_lane(lambda rule, cell: rule.init(job.theta0, cell)))
+    return _begin(job, source.start(job.problem, job.tables), state, None, None)
 
 
-def run_blocks(job: Job, source: Source, carry: Carry, K: Length, first: Array, stop: Array) -> Carry:
-    """Blocks `first` to `stop` of an inner loop."""
+def some_blocks(K: Length, first: Array, stop: Array) -> Blocks:
+    """Blocks `first` to `stop`. Their number is a run-time value, so one compilation serves every K."""
 
-    def block(n: Array, moving: tuple[Cursor, Any]) -> tuple[Cursor, Any]:
-        return _run_block(job, source, *moving, carry.frozen, jnp.where(n < K.blocks, BLOCK, K.rest), BLOCK)
+    def over(body: Any, carry: Any) -> Any:
+        return jax.lax.fori_loop(
+            first, stop, lambda n, carry: body(n, jnp.where(n < K.blocks, BLOCK, K.rest), BLOCK, carry), carry
+        )
 
-    cursor, state = native.call(lambda: jax.lax.fori_loop(first, stop, block, carry[:2]), job.native)
-    return carry._replace(cursor=cursor, state=state)
+    return over
 
 
-def turn(job: Job, carry: Carry, K: Length | None) -> Carry:
+def all_blocks(K: int) -> Blocks:
+    """A whole inner loop, in loops of fixed length, which reverse-mode differentiation needs."""
+    whole, rest = divmod(K, BLOCK)
+
+    def over(body: Any, carry: Any) -> Any:
+        if whole:
+            carry = jax.lax.fori_loop(0, whole, jax.checkpoint(lambda n, x: body(n, BLOCK, BLOCK, x)), carry)
+        return body(whole, rest, rest, carry) if rest else carry
+
+    return over
+
+
+def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
+    def learn(n: Array, count: Array, size: int, moving: tuple[Cursor, Any]) -> tuple[Cursor, Any]:
+        cursor, state = moving
+        before = cursor.step.as_float()
+        rates = job.rates(n * float(BLOCK) if job.rule.inner_loop else before, size)
+        path, cursor = source.read(job.problem, job.tables, cursor, count, size)
+        return cursor, backends.RUN_BLOCK[job.backend](
+            job, state, carry.frozen, Block(path, count, before, rates)
+        )
+
+    def contract(n: Array, count: Array, size: int, product: Product) -> Product:
+        return product.times(terms.mode_stepsizes(job), job.rates(n * float(BLOCK), size), count)
+
+    cursor, state = native.call(lambda: blocks(learn, carry[:2]), job.native)
+    return carry._replace(
+        cursor=cursor, state=state, product=carry.product and blocks(contract, carry.product)
+    )
+
+
+def turn(job: Job, carry: Carry, K: Length) -> Carry:
     """Measure the inner loop that has just ended, and begin the next."""
-    state = jax.tree.map(twofloat.value, carry.state)
-    latest = measure.observe(job, state, carry.latest, K)
-    state, frozen = job.per_lane(lambda rule, cell, *args: rule.restart(*args, cell), state, latest.values)
-    return Carry(carry.cursor, jax.tree.map(twofloat.replace, carry.state, state), frozen, latest)
+    product = carry.product
+    if product is None and terms.measured(job):
+        product = Product.power(terms.mode_stepsizes(job), K)
+    return _begin(job, carry.cursor, carry.state, carry.latest, product)
 
 
 def run(
     job: Job, source: Source, K: Length | int, T: int, keep: Callable[[Snapshot], Any]
 ) -> tuple[Snapshot, Any]:
-    """The last snapshot, and what `keep` takes from each of the T + 1.
-
-    With K a Length, one compilation serves every K. With K an integer, every loop has a fixed length,
-    which reverse-mode differentiation needs.
-    """
+    """The last snapshot, and what `keep` takes from each. An integer K makes it differentiable."""
+    if isinstance(K, Length):
+        length, blocks = K, some_blocks(K, 0, K.stop)
+    else:
+        job, length, blocks = dataclasses.replace(job, backend="scan"), Length.of(np.int64(K)), all_blocks(K)
 
     def outer(carry: Carry, _: None) -> tuple[Carry, Any]:
-        if isinstance(K, Length):
-            carry = turn(job, run_blocks(job, source, carry, K, 0, K.blocks + (K.rest > 0)), K)
-        else:
-            carry = turn(job, _run_fixed(job, source, carry, K), Length.of(np.int64(K)))
+        carry = turn(job, run_blocks(job, source, carry, blocks), length)
         return carry, keep(carry.latest)
 
     with jax.default_matmul_precision("highest"):  # a GPU would otherwise multiply in TF32
@@ -71,23 +105,16 @@ def run(
     return last.latest, jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), keep(first.latest), kept)
 
 
-def _run_fixed(job: Job, source: Source, carry: Carry, K: int) -> Carry:
-    job = dataclasses.replace(job, backend="scan", native=False)
-
-    def block(moving: tuple[Cursor, Any], size: int) -> tuple[Cursor, Any]:
-        return _run_block(job, source, *moving, carry.frozen, size, size)
-
-    moving = carry.cursor, carry.state
-    if K >= BLOCK:
-        moving = jax.lax.fori_loop(
-            0, K // BLOCK, jax.checkpoint(lambda _, moving: block(moving, BLOCK)), moving
+def _begin(job: Job, cursor: Cursor, sums: Any, before: Snapshot | None, product: Product | None) -> Carry:
+    state = jax.tree.map(twofloat.value, sums)
+    latest, q = measure.observe(job, state, before, product)
+    state, frozen = job.per_lane(lambda rule, cell, *args: rule.restart(*args, cell), state, latest.values)
+    if not job.shares_paths:
+        allowed = job.problem.allowed
+        q = jnp.where(allowed[:, :, None], q.reshape(*allowed.shape, 1), -jnp.inf)
+        cursor = cursor.following(
+            job.per_lane(lambda rule, cell, q: rule.sampling.policy(q, allowed), q)[..., 0], allowed
         )
-    cursor, state = block(moving, K % BLOCK) if K % BLOCK else moving
-    return carry._replace(cursor=cursor, state=state)
-
-
-def _run_block(
-    job: Job, source: Source, cursor: Cursor, state: Any, frozen: Any, count: Array, size: int
-) -> tuple[Cursor, Any]:
-    path, cursor = source.read(job.problem, cursor, count, size)
-    return cursor, backends.RUN_BLOCK[job.backend](job, state, frozen, path, count)
+    scheduled = job.rule.schedule is not None and terms.measured(job)
+    product = Product.one(terms.mode_stepsizes(job)) if scheduled else None
+    return Carry(cursor, jax.tree.map(twofloat.replace, sums, state), frozen, latest, product)

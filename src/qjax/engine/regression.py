@@ -15,11 +15,10 @@ import jax
 import jax.numpy as jnp
 
 from qjax.engine import twofloat
-from qjax.engine.job import BLOCK, Job
+from qjax.engine.job import BLOCK, Block, Job
 from qjax.problems.matrices import Dense, take
 from qjax.pytrees import Array
 from qjax.rules.frozen_target import FrozenTarget
-from qjax.sampling.sources import Path
 
 _STEPS = 3
 _CHUNK = 8  # terms of a long sum in one turn of its loop
@@ -30,37 +29,46 @@ def serves(problem: Any, rule: Any) -> bool:
     return isinstance(problem.features, Dense) and type(rule).step is FrozenTarget.step
 
 
-def run_block(job: Job, state: Array, target: Array, block: Path, count: Array) -> Array:
-    """The state after the first `count` transitions of `block`."""
+def run_block(job: Job, state: Array, target: Array, block: Block) -> Array:
+    """The state after a block."""
+    path, count = block.path, block.count
     assert isinstance(job.problem.features, Dense)
-    features, stepsize, base = job.problem.features.entries, job.lanes.stepsize, twofloat.value(state)
-    rows = block.states * job.problem.n_actions + block.actions
+    features, base = job.problem.features.entries, twofloat.value(state)
+    rows = path.states * job.problem.n_actions + path.actions
     if len(features) > BLOCK:
         features, rows = features.at[rows].get(mode="clip"), jnp.arange(BLOCK)
     # Last rows of zeros stand for a step past `count`, which changes nothing, and for an episode's end.
     features, target = (jnp.pad(table, ((0, 1), (0, 0))) for table in (features, target))
     rows = jnp.where(jnp.arange(BLOCK + 1) < count, jnp.pad(rows, (0, 1)), len(features) - 1)
-    target_rows = jnp.where(block.terminated, len(target) - 1, block.next_states)
+    target_rows = jnp.where(path.terminated, len(target) - 1, path.next_states)
     # The block's increments are summed from zero, so a residual needs φ·θ at the block's start.
     [start] = _sums(len(base), lambda i: [take(features.T, i)[:, None] * take(base, i)])
+
+    def stepsize(k: Array) -> Array:
+        return job.lanes.stepsize if block.rates is None else job.lanes.stepsize * take(block.rates, k)
 
     def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
         return _sums(len(base), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
 
     def look(n: Array, offset: Array) -> tuple[list[Array], list[list[Array]]]:
         """For each step of pass n: α times its residual, and φ·φ with each step before it."""
-        steps = [n * _STEPS + i for i in range(_STEPS)]
-        own = [take(rows, k) for k in steps]
+        ks = [n * _STEPS + i for i in range(_STEPS)]
+        own = [take(rows, k) for k in ks]
         moves = [
-            stepsize * (take(block.rewards, k) + take(target, take(target_rows, k)) - take(start, row) - fit)
-            for k, row, fit in zip(steps, own, products(own, functools.partial(take, offset)), strict=True)
+            stepsize(k)
+            * (take(path.rewards, k) + take(target, take(target_rows, k)) - take(start, row) - fit)
+            for k, row, fit in zip(ks, own, products(own, functools.partial(take, offset)), strict=True)
         ]
         return moves, [products(own[:i], functools.partial(take, features, own[i])) for i in range(_STEPS)]
 
     def apply(n: Array, seen: tuple[list[Array], list[list[Array]]], offset: Array) -> Array:
         moves: list[Array] = []
         for i, (move, overlaps) in enumerate(zip(*seen, strict=True)):
-            moves.append(move - stepsize * _sum(list(map(operator.mul, overlaps, moves))) if moves else move)
+            moves.append(
+                move - stepsize(n * _STEPS + i) * _sum(list(map(operator.mul, overlaps, moves)))
+                if moves
+                else move
+            )
             offset += take(features, take(rows, n * _STEPS + i))[:, None] * moves[i]
         return offset
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks, exact
-from qjax.engine import arguments, backends, loops, measure
+from qjax.engine import arguments, backends, loops, measure, terms
 from qjax.engine.derivatives import differentiable
 from qjax.engine.job import Job, Length
-from qjax.problems.problem import Problem
+from qjax.metrics import resolve as resolve_metrics
+from qjax.problems.problem import Problem, require_problem
 from qjax.pytrees import Array
+from qjax.rules import catalogue
 from qjax.rules.protocol import Rule
 from qjax.sampling import paths
 from qjax.sampling.draws import key_words
@@ -24,14 +27,17 @@ from qjax.sampling.sources import Path, Simulator, Source
 
 
 class Run(NamedTuple):
-    weights: Array  # [d]: θ̂_T, never clipped
-    weight_history: Array  # [T + 1, d]
+    weights: Any  # [d]: θ̂_T, never clipped
+    weight_history: Any  # [T + 1, d]
     q: Array  # [s, a]: the estimate Q̂_T, and -inf for a forbidden action
     diverged: Array  # if true, `q` means nothing, even where clipping made it finite
 
 
 class Grid(NamedTuple):
-    """Each field is [seed, stepsize, gamma, K, t]; `weights` ends in d. An undefined term is None."""
+    """Each field is [seed, stepsize, gamma, K, t], with the rule's axes before K. `weights` ends in d, not t.
+
+    A term that is not defined for the rule is None.
+    """
 
     error: Array
     E1: Array | None
@@ -40,6 +46,7 @@ class Grid(NamedTuple):
     E4: Array | None
     diverged: Array
     weights: Array
+    metrics: dict[str, Array]
 
 
 def solve(
@@ -59,6 +66,7 @@ def solve(
 
     Args:
         key: a JAX key, or a `Path` of at least K·T transitions to learn from.
+        stepsize: a number, or a function of the step such as an optax schedule.
         K: may be traced. Reverse-mode gradients need a concrete one.
         theta0: the first target weights θ̂₀. The default is zeros.
         radius: of the truncation. The default is ρ/(1−γ).
@@ -68,17 +76,19 @@ def solve(
     >>> round(float(run.weights[0]))
     12
     """
+    stepsize, schedule = arguments.split_schedule(stepsize)
     gamma = checks.scalar("gamma", gamma, arguments.discounts)
     stepsize = checks.scalar("stepsize", stepsize, arguments.stepsizes)
     K, T = checks.scalar("K", K, arguments.lengths), checks.count("T", T, 0, checks.MAX_T)
-    job = arguments.build_job(
-        problem, stepsize[None], gamma[None], rule=rule, radius=radius, theta0=theta0, backend=backend
-    )
-    size = 2 * (T + 1) * problem.n_features * arguments.float_type().itemsize
+    rule = catalogue.resolve(rule, radius, schedule)
+    for name in arguments.rule_axes(rule):
+        raise ValueError(f"{name} is an Axis, but solve makes one run; use solve_grid or sweep")
+    job = arguments.build_job(problem, rule, stepsize[None, None], gamma[None], theta0, backend)
+    size = 2 * (T + 1) * job.n_weights * arguments.float_type().itemsize
     checks.fits_in_memory(f"the history of T = {T:,} inner loops", size, "lower T")
     source: Source
     if isinstance(key, Path):
-        source = paths.replay(problem, key, T if checks.is_traced(K) else int(K) * T)
+        source = paths.replay(problem, key, T if checks.is_traced(K) else int(K) * T, rule.sampling)
     else:
         source = paths.simulator(key)
     return differentiable(_solve, job, source, K, T)
@@ -96,27 +106,33 @@ def solve_grid(
     theta0: Any = None,
     radius: Any = None,
     backend: str = "auto",
+    metrics: Any = (),
     reference: exact.Reference | None = None,
 ) -> Grid:
     """Every combination of key, stepsize, γ and K, with the error and E1–E4 at each t, in one compiled call.
 
-    `reference` is `qjax.exact.reference(problem, gamma)`. It is needed when the problem or γ is traced.
+    Args:
+        metrics: more to record: names from `qjax.metrics`, functions, or a dict of labels to either.
+        reference: `qjax.exact.reference(problem, gamma)`. It is needed when the problem or γ is traced.
+
     The other arguments are those of `solve`, with a sequence allowed for `gamma`, `stepsize` and `K`.
     """
+    stepsize, schedule = arguments.split_schedule(stepsize)
     gamma = checks.axis("gamma", gamma, arguments.discounts)
     stepsize = checks.axis("stepsize", stepsize, arguments.stepsizes)
     K, T = checks.axis("K", K, arguments.lengths), checks.count("T", T, 0, checks.MAX_T)
     words = key_words("keys", keys)
     if words.ndim > 2 or words.size == 0:
         raise ValueError(f"keys has shape {words.shape[:-1]}; it must be a non-empty vector of keys")
-    job = arguments.build_job(
-        problem, stepsize, gamma, rule=rule, radius=radius, theta0=theta0, backend=backend
-    )
-    runs = words.size // 2 * job.n_lanes * len(K)
-    size = 2 * runs * (6 * (T + 1) + problem.n_features) * arguments.float_type().itemsize
+    rule, named = catalogue.resolve(rule, radius, schedule), resolve_metrics(metrics)
+    shape = len(stepsize), len(gamma), *map(len, arguments.rule_axes(rule).values())
+    runs = words.size // 2 * math.prod(shape) * len(K)
+    require_problem(problem)
+    size = 2 * runs * ((6 + len(named)) * (T + 1) + problem.n_features) * arguments.float_type().itemsize
     checks.fits_in_memory(f"the results of {runs:,} runs with T = {T:,}", size, "use fewer keys or settings")
-    job = dataclasses.replace(job, reference=_matching_reference(problem, gamma, reference))
-    return differentiable(_solve_grid, job, words, K, T)
+    job = arguments.build_job(problem, rule, stepsize[:, None], gamma, theta0, backend)
+    job = arguments.measured(job, _matching_reference(problem, gamma, reference), named)
+    return differentiable(_GridSolver(shape), job, words, K, T)
 
 
 def _matching_reference(problem: Problem, gamma: Array, reference: Any) -> exact.Reference:
@@ -137,40 +153,50 @@ def _matching_reference(problem: Problem, gamma: Array, reference: Any) -> exact
 
 
 def _solve(job: Job, source: Source, K: Length | int, T: int) -> Run:
-    last, history = loops.run(job, source, K, T, lambda snapshot: snapshot.weights[..., 0])
+    last, history = loops.run(job, source, K, T, lambda snapshot: snapshot.weights)
     allowed = job.problem.allowed
-    q = measure.estimate(job, job.problem.features @ last.weights).reshape(allowed.shape)
-    return Run(history[-1], history, jnp.where(allowed, q, -jnp.inf), last.diverged[0])
+    q = jnp.where(allowed, job.estimate(measure.tabulate(job, last.weights)).reshape(allowed.shape), -jnp.inf)
+    weights, history, diverged = jax.tree.map(lambda x: x[..., 0], (last.weights, history, last.diverged))
+    return Run(weights, history, q, diverged)
 
 
-def _solve_grid(job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
-    assert job.reference is not None
-    n_gammas = len(job.reference.gamma)
-    job = dataclasses.replace(job, reference=job.reference.select(np.arange(job.n_lanes) % n_gammas))
+@dataclasses.dataclass(frozen=True)
+class _GridSolver:
+    shape: tuple[int, ...]  # of the lanes
 
-    def one_seed(K: Length | int, key: Array) -> tuple[measure.Record, Array]:
-        last, records = loops.run(job, Simulator(key), K, T, measure.record)
-        return records, last.weights
+    def __call__(self, job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
+        lanes = np.arange(job.n_lanes)
 
-    def all_seeds(K: Length | int) -> Any:
-        return over_seeds(functools.partial(one_seed, K), keys.reshape(-1, 2))
+        def run(K: Length | int, key: Array, chosen: Array) -> measure.Record:
+            last, records = loops.run(job.select(chosen), Simulator(key), K, T, measure.record)
+            return records | {"weights": measure.flat_weights(last.weights)}
 
-    # The values of K run in turn. Under vmap they would all take as long as the largest.
-    if isinstance(Ks, Length):
-        results = jax.lax.map(all_seeds, Ks)
-    else:
-        results = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(all_seeds, Ks))
-    records, weights = results
-    E1 = None
-    if measure.measures_terms(job):
-        E1 = jnp.broadcast_to(measure.value_iteration_error(job, T), records.error.shape)
+        def one_seed(K: Length | int, key: Array) -> measure.Record:
+            if job.shares_paths:
+                return run(K, key, lanes)
+            return jax.tree.map(lambda x: x[..., 0].T, _map(functools.partial(run, K, key), lanes[:, None]))
 
-    def arranged(x: Array) -> Array:  # from [K, seed, t or d, lane]
-        return x.reshape(*x.shape[:3], -1, n_gammas).transpose(1, 3, 4, 0, 2)
+        def all_seeds(K: Length | int) -> measure.Record:
+            return _map(functools.partial(one_seed, K), keys.reshape(-1, 2))
 
-    return jax.tree.map(arranged, Grid(**records._asdict(), E1=E1, weights=weights))
+        # The values of K run in turn. Under vmap they would all take as long as the largest.
+        if isinstance(Ks, Length):
+            results = jax.lax.map(all_seeds, Ks)
+        else:
+            results = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(all_seeds, Ks))
+        if terms.measured(job):
+            results["E1"] = jnp.broadcast_to(
+                terms.value_iteration_error(job.select(lanes), T), results["E2"].shape
+            )
+
+        def arranged(x: Array) -> Array:  # from [K, seed, t or d, lane]
+            return x.transpose(1, 3, 0, 2).reshape(x.shape[1], *self.shape, x.shape[0], x.shape[2])
+
+        results = jax.tree.map(arranged, results)
+        fields = {name: results.pop(name, None) for name in Grid._fields if name != "metrics"}
+        return Grid(**fields, metrics=results)
 
 
-def over_seeds(function: Callable[[Any], Any], seeds: Any) -> Any:
-    """A CPU is fastest one seed at a time, and an accelerator with all of them at once."""
-    return jax.lax.map(function, seeds) if backends.on_cpu() else jax.vmap(function)(seeds)
+def _map(function: Callable[[Any], Any], inputs: Any) -> Any:
+    """A CPU is fastest one path at a time, and an accelerator with all of them at once."""
+    return jax.lax.map(function, inputs) if backends.on_cpu() else jax.vmap(function)(inputs)

@@ -24,4 +24,5 @@ def add(total: Array, increment: Array) -> Array:
 
 def replace(total: Array, new: Array) -> Array:
     """`new` as a sum. Where the value is unchanged the remainder still belongs to it."""
-    return jnp.stack([new, jnp.where(new == value(total), total[..., 1, :], 0)], -2)
+    new = new.astype(total.dtype)
+    return jnp.stack([new, jnp.where(new == value(total), total[..., 1, :], jnp.zeros_like(new))], -2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,16 +19,19 @@ from qjax.pytrees import Array, pytree
 
 @pytree
 class Reference:
+    BY_GAMMA: ClassVar = "gamma", "optimal", "advantage"
+
     gamma: Array  # [gamma]
     optimal: Array  # [pair, gamma]: Q*, and 0 for a forbidden action
     advantage: Array  # [pair, gamma]: Q* − V*, taken in float64
     reward: Array  # [pair]
+    law: Array  # [pair]: the diagonal of D
     transition: Matrix  # [pair, s'], without the outcomes that end an episode
     projection: Projection | None  # None where it is too costly: E1–E4 are then not measured
 
     def select(self, columns: Array) -> Reference:
         """The reference for these of its discounts."""
-        chosen = {name: getattr(self, name)[..., columns] for name in ("gamma", "optimal", "advantage")}
+        chosen = {name: getattr(self, name)[..., columns] for name in self.BY_GAMMA}
         return dataclasses.replace(self, **chosen)
 
 
@@ -49,6 +52,7 @@ def reference(problem: Problem | Model, gamma: Any) -> Reference:
         optimal=by_pair(optimal),
         advantage=by_pair(optimal - optimal.max(1, keepdims=True)),
         reward=model.reward.ravel(),
+        law=model.law,
         transition=Dense(P.toarray()) if 8 * width >= P.shape[1] else Sparse.from_scipy(P, width),
         projection=projection,
     )

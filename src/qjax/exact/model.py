@@ -92,10 +92,14 @@ class Model:
         law[self.acting] = self.chain.law
         return law
 
+    @property
+    def law(self) -> np.ndarray:
+        """The diagonal of D."""
+        return (self.stationary[:, None] * self.problem.behavior).ravel()
+
     @cached_property
     def projection(self) -> Projection:
-        weights = self.stationary[:, None] * self.problem.behavior
-        return Projection.build(self.problem.features, weights.ravel(), self.active.ravel())
+        return Projection.build(self.problem.features, self.law, self.active.ravel())
 
     @cached_property
     def feature_scale(self) -> float:

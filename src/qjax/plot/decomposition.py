@@ -21,6 +21,7 @@ _PANELS = {
     "E3": ("E3_bound", "E3: noise"),
     "E4": ("E4_bound", "E4: approximation"),
 }
+_BOOKKEEPING = "samples", "last_t", "rule_options", "stepsize_value", "K_value"
 _MAX_CURVES = 16
 _DECADES = 12  # shown below the largest value, since E2 and its bound fall without limit
 
@@ -42,7 +43,7 @@ def terms(ds: xr.Dataset, x: str = "t", **selection: Any) -> Figure:
     if x not in axes:
         raise ValueError(f"x is {x!r}; it must be one of {', '.join(axes)}")
     if x != "t" and "t" in axes:
-        ds = ds.isel(t=-1)
+        ds = ds.sel(t=ds.last_t)
     ds = ds.squeeze(
         [name for name in ds.error.dims if name not in (x, "seed") and ds.sizes[name] == 1]
     ).sortby(x)
@@ -64,7 +65,7 @@ def terms(ds: xr.Dataset, x: str = "t", **selection: Any) -> Figure:
 
     labels = [marks.describe(curve, varying) for curve in curves] if varying else []
     _key(key, dict(zip(labels, colours, strict=False)), ds)
-    fixed = [str(name) for name in ds.coords if ds[name].ndim == 0 and name != "samples"]
+    fixed = [str(name) for name in ds.coords if ds[name].ndim == 0 and name not in _BOOKKEEPING]
     total = int(np.prod([ds.sizes[name] for name in varying]))
     shown = f" ({len(curves)} of {total} settings shown)" if len(curves) < total else ""
     figure.suptitle(marks.describe(ds, fixed) + shown)
@@ -72,11 +73,12 @@ def terms(ds: xr.Dataset, x: str = "t", **selection: Any) -> Figure:
 
 
 def _panel(ax: Axes, curves: list[xr.Dataset], colours: list[Any], x: str, name: str, bound: str) -> None:
-    means, bounds = [], []
+    means: list[np.ndarray] = []
+    bounds: list[np.ndarray] = []
     for curve, colour in zip(curves, colours, strict=True):
-        along = curve[x].values
+        along = curve.coords.get(f"{x}_value", curve[x]).values
         means.append(mean := marks.band(ax, along, curve[name], colour))
-        if bound not in curve:
+        if bound not in curve or curve[bound].isnull().all():
             continue
         bounds.append(values := np.broadcast_to(curve[bound], along.shape))
         ax.plot(along, values, "--", color=colour, linewidth=1, marker="_" if len(along) == 1 else None)
@@ -85,7 +87,7 @@ def _panel(ax: Axes, curves: list[xr.Dataset], colours: list[Any], x: str, name:
             points = marks.thinned(np.flatnonzero(where), len(along))
             ax.plot(along[points], mean[points], "o", color=colour, markerfacecolor=face, markersize=4)
         if name == "error":
-            ax.plot(along, np.broadcast_to(2 * curve.radius, along.shape), ":", color="grey", linewidth=1)
+            ax.plot(along, np.broadcast_to(curve.vacuous_above, along.shape), ":", color="grey", linewidth=1)
 
     notes = []
     if bounds and np.isinf(bounds).all():
@@ -113,7 +115,7 @@ def _key(ax: Axes, settings: dict[str, Any], ds: xr.Dataset) -> None:
     def line(label: str, **style: Any) -> Line2D:
         return Line2D([], [], **{"color": "black", "label": label, "markersize": 4, **style})
 
-    handles = [line(label, color=colour) for label, colour in settings.items()]
+    handles: list[Any] = [line(label, color=colour) for label, colour in settings.items()]
     seeds = ds.sizes.get("seed", 1)
     handles += [
         line(f"measured, mean of {seeds} seeds" if seeds > 1 else "measured"),

@@ -39,7 +39,7 @@ def band(ax: Axes, x: np.ndarray, values: xr.DataArray, colour: Any) -> np.ndarr
     Where a seed has diverged the mean is infinite, and a cross on the top edge takes its place.
     """
     samples = values.transpose("seed", ...).values if "seed" in values.dims else values.values[None]
-    diverged = ~np.isfinite(samples).all(0)
+    diverged = np.isinf(samples).any(0)
     samples = np.where(diverged, np.nan, samples.astype(float))
     mean = samples.mean(0)
     ax.plot(x, mean, color=colour, linewidth=1.5)

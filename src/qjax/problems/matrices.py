@@ -1,6 +1,7 @@
 """Matrices with a row a pair, stored dense, sparse or not at all: the features, and P.
 
-All three offer `matrix @ x` and `matrix.row(pair)` in JAX, and `matrix.to_host()` in float64.
+In JAX, all three offer `matrix @ x`, one `row`, and the `products` and a `combine`d sum of consecutive rows.
+`to_host()` gives the matrix in float64.
 """
 
 from __future__ import annotations
@@ -26,6 +27,10 @@ def take(array: Array, *index: Array) -> Array:
 def put(array: Array, index: Array, value: Array) -> Array:
     """`array.at[index].set(value)`, likewise."""
     return jax.lax.dynamic_update_index_in_dim(array, value, jnp.asarray(index).astype(jnp.uint32), 0)
+
+
+def _rows(array: Array, first: Array, count: int) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, jnp.asarray(first).astype(jnp.uint32), count)
 
 
 def padded_width(needed: int) -> int:
@@ -78,6 +83,11 @@ class SparseVector:
     __rmul__, __radd__, __rmatmul__ = __mul__, __add__, __matmul__
 
 
+def as_array(vector: Any) -> Array:
+    """A row of features as an array [d], whether it is sparse or not."""
+    return vector + 0.0 if isinstance(vector, SparseVector) else vector
+
+
 @pytree
 class Dense:
     entries: Array  # [rows, columns]
@@ -97,12 +107,30 @@ class Dense:
     def row(self, index: Array) -> Array:
         return take(self.entries, index)
 
+    def products(self, first: Array, count: int, weights: Array) -> Array:
+        return _rows(self.entries, first, count) @ weights
+
+    def combine(self, first: Array, factors: Array) -> Array:
+        return factors @ _rows(self.entries, first, len(factors))
+
     def to_host(self) -> np.ndarray:
         return np.asarray(self.entries, np.float64)
 
 
+class _SparseRows:
+    def row(self, index: Array) -> SparseVector:
+        raise NotImplementedError
+
+    def products(self, first: Array, count: int, weights: Array) -> Array:
+        return jax.lax.map(lambda i: self.row(first + i) @ weights, jnp.arange(count, dtype=jnp.int32))
+
+    def combine(self, first: Array, factors: Array) -> SparseVector:
+        rows = jax.vmap(self.row)(first + jnp.arange(len(factors), dtype=jnp.int32))
+        return SparseVector(rows.index.ravel(), (factors[:, None] * rows.value).ravel(), rows.size)
+
+
 @pytree
-class Sparse:
+class Sparse(_SparseRows):
     index: Array  # [rows, width]
     value: Array  # [rows, width], padded with zeros
     columns: int = static()
@@ -136,7 +164,7 @@ class Sparse:
 
 
 @pytree
-class Identity:
+class Identity(_SparseRows):
     """Tabular features: weight s·A + a is Q(s, a)."""
 
     columns: int = static()

@@ -154,10 +154,10 @@ def require_problem(problem: Any) -> None:
         )
 
 
-def stack(problems: Sequence[Problem]) -> Problem:
-    """Problems with the same numbers of states, actions and features, along a leading axis for `jax.vmap`.
+def aligned(problems: Sequence[Problem]) -> list[Problem]:
+    """Problems with the same numbers of states, actions and features, their tables padded to one shape.
 
-    Their tables are padded to one width, which changes no path.
+    The padding changes no path.
     """
     if len({repr(problem) for problem in problems}) != 1:
         raise ValueError(f"problems must be one or more of the same shape, not {problems!r:.200}")
@@ -169,8 +169,17 @@ def stack(problems: Sequence[Problem]) -> Problem:
             problem, moves=problem.moves.renumbered(lambda i: i // own * width + i % own)
         )
 
-    def pad_and_stack(*leaves: np.ndarray) -> np.ndarray:
-        shape = np.max([leaf.shape for leaf in leaves], 0)
-        return np.stack([np.pad(x, [(0, n) for n in shape - x.shape]) if x.ndim else x for x in leaves])
+    def padded(*leaves: Any) -> list[Any]:
+        shape = tuple(map(max, zip(*(leaf.shape for leaf in leaves), strict=True)))
+        return [
+            x if x.shape == shape else np.pad(x, [(0, n) for n in np.subtract(shape, x.shape)])
+            for x in leaves
+        ]
 
-    return jax.tree.map(pad_and_stack, *map(renumbered, problems))
+    tree = jax.tree.map(padded, *map(renumbered, problems))
+    return jax.tree.transpose(jax.tree.structure(problems[0]), None, tree)
+
+
+def stack(problems: Sequence[Problem]) -> Problem:
+    """Problems of one shape along a leading axis, for `jax.vmap`."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *aligned(problems))

@@ -5,35 +5,59 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from qjax import checks
-from qjax.rules.frozen_target import Target, TruncatedTarget
+from qjax import options
+from qjax.rules.fitted import FittedQ
+from qjax.rules.frozen_target import ClippedError, Target, TruncatedTarget
 from qjax.rules.protocol import Rule
-from qjax.rules.semi_gradient import SemiGradient
+from qjax.rules.schedules import FromFunction, Schedule
+from qjax.rules.semi_gradient import Double, Regularized, SemiGradient, Zap
+from qjax.rules.two_timescale import Coupled, GreedyGQ, Zhang
+from qjax.sampling.schemes import IID, Markov, require_scheme
 
-BUILT_IN: dict[str, type[Rule]] = {rule.name: rule for rule in (TruncatedTarget, Target, SemiGradient)}
+_RULES = (
+    TruncatedTarget,
+    Target,
+    ClippedError,
+    FittedQ,
+    SemiGradient,
+    Regularized,
+    Double,
+    Zap,
+    Zhang,
+    Coupled,
+    GreedyGQ,
+)
+BUILT_IN: dict[str, type[Rule]] = {rule.name: rule for rule in _RULES} | {"projection": TruncatedTarget}
 
 
-def resolve(rule: Any, radius: Any = None) -> Rule:
-    """A checked rule, from a rule or its name. `radius` is short for setting that field."""
+def resolve(rule: Any, radius: Any = None, schedule: Any = None) -> Rule:
+    """A checked rule, from a rule or its name. `radius` and `schedule` set those fields."""
     if isinstance(rule, str):
         if rule not in BUILT_IN:
             raise ValueError(f"rule is {rule!r}; it must be a Rule or one of {', '.join(BUILT_IN)}")
         rule = BUILT_IN[rule]()
     if not isinstance(rule, Rule):
         raise TypeError(f"rule must be a name or an instance of qjax.rules.Rule, not {rule!r:.80}")
-    fields = dataclasses.fields(rule)
-    values = {field.name: getattr(rule, field.name) for field in fields}
+    require_scheme(rule.sampling)
     if radius is not None:
-        if "radius" not in values:
+        if "radius" not in {field.name for field in dataclasses.fields(rule)}:
             raise ValueError(f"radius is {radius}, but the rule {rule.name} does not truncate")
-        values["radius"] = radius
-    for field in fields:
-        if values[field.name] is not None and not field.metadata.get("static"):
-            check = checks.or_traced(field.metadata.get("check", checks.finite))
-            values[field.name] = checks.scalar(field.name, values[field.name], check)
-    return type(rule)(**values)
+        rule = dataclasses.replace(rule, radius=radius)  # type: ignore[call-arg]
+    if schedule is not None and rule.schedule is not None:
+        raise ValueError("stepsize is a schedule, and so is the rule's schedule; give one of them")
+    schedule = rule.schedule if schedule is None else schedule
+    if schedule is not None and not isinstance(schedule, Schedule):
+        if not callable(schedule):
+            raise TypeError(f"schedule must be a function of the step, not {schedule!r:.80}")
+        schedule = FromFunction(schedule)
+    return options.checked(dataclasses.replace(rule, schedule=schedule))
 
 
-def has_terms(rule: Rule) -> bool:
-    """Whether E1–E4 and their bounds are defined. A subclass may change what they assume, so it has none."""
-    return type(rule) in (TruncatedTarget, Target)
+def without_terms(rule: Rule) -> str | None:
+    """Why E1–E4 and their bounds are not defined for this rule, or None if they are."""
+    # A subclass may change what the terms assume, so it has none.
+    if type(rule) not in (TruncatedTarget, Target):
+        return f"the theorem is not about the rule {rule.name}"
+    if not isinstance(rule.sampling, Markov | IID) or getattr(rule.sampling, "states", None) == "initial":
+        return "the pairs are not drawn from the behaviour policy's law D"
+    return None

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from qjax import checks
+from qjax.options import Options
 from qjax.problems.matrices import take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
+from qjax.sampling.schemes import Markov
+
+LANES = "qjax_lanes"  # the name of the engine's vmapped axis
 
 
 @pytree
@@ -20,8 +23,12 @@ class Cell:
 
     problem: Problem
     gamma: Array
-    stepsize: Array
+    stepsize: Array  # within `step`, the schedule is already applied
     scale: Array  # ρ/(1−γ), the largest value that the rewards allow
+
+    def common(self, value: Array) -> Array:
+        """`value`, which depends on the path alone. Work on the result is done once for a seed's cells."""
+        return jax.lax.pmax(jax.lax.stop_gradient(value), LANES)
 
 
 @pytree
@@ -32,11 +39,17 @@ class Transition:
     reward: Array
     next_state: Array
     terminated: Array
+    coin: Array  # uniform on [0, 1)
+    n: Array  # the steps before this one in the whole run, as a float
+
+    @property
+    def pair(self) -> Array:
+        return self.state * self.problem.n_actions + self.action
 
     @property
     def phi(self) -> Any:
         """φ(s, a): an array, or a sparse vector with the same `@`, `*`, `+` and `-`."""
-        return self.problem.features.row(self.state * self.problem.n_actions + self.action)
+        return self.problem.features.row(self.pair)
 
     def bootstrap(self, values: Array) -> Array:
         """values[s'], or 0 if the episode ended."""
@@ -44,37 +57,58 @@ class Transition:
 
     def next_value(self, weights: Array) -> Array:
         """max φ(s', a')·θ over allowed actions, or 0 if the episode ended."""
-        A, features = self.problem.n_actions, self.problem.features
-        allowed = take(self.problem.allowed, self.next_state)
+        return jnp.where(self.terminated, 0, self._next_q(weights).max())
 
-        def best_so_far(a: Array, best: Array) -> Array:
-            value = features.row(self.next_state * A + a) @ weights
-            return jnp.where(take(allowed, a), jnp.maximum(best, value), best)
+    def next_phi(self, weights: Array) -> Any:
+        """φ(s', a') for the first greedy action under `weights`, or 0 if the episode ended."""
+        A = self.problem.n_actions
+        chosen = (jnp.arange(A) == self._next_q(weights).argmax()) & ~self.terminated
+        return self.problem.features.combine(self.next_state * A, chosen.astype(float))
 
-        return jnp.where(self.terminated, 0, jax.lax.fori_loop(0, A, best_so_far, -jnp.inf))
+    def _next_q(self, weights: Array) -> Array:
+        A = self.problem.n_actions
+        q = self.problem.features.products(self.next_state * A, A, weights)
+        return jnp.where(take(self.problem.allowed, self.next_state), q, -jnp.inf)
 
 
-def number(check: checks.Check, default: Any = dataclasses.MISSING) -> Any:
-    """A rule's numeric field, and the check that a concrete value must pass."""
-    return dataclasses.field(default=default, metadata={"check": check})
+@pytree
+class Overwrite:
+    """In place of an increment: the new value of that part of the state."""
+
+    value: Array
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(number,))
-class Rule:
+def overwrite(tree: Any) -> Any:
+    """Mark a part of the state, such as an optimiser's, as replaced by a step and not added to."""
+    return jax.tree.map(Overwrite, tree)
+
+
+class Rule(Options):
     """An update rule. A subclass is a frozen dataclass and a pytree, and needs only `step`.
 
-    The state is any pytree of float arrays. `step` returns increments, as an optax optimiser does, so
-    the engine owns their sum and its precision.
+    The state is any pytree of arrays. `step` returns increments, as an optax optimiser does, so the
+    engine owns their sum and its precision.
+
+    Args:
+        schedule: multiplies the stepsize. A `Schedule`, or a function of the step as in optax.
+        sampling: `Markov()`, `IID()`, `EpsilonGreedy(...)` or `Boltzmann(...)`.
     """
 
     name: ClassVar[str]
-    __dataclass_fields__: ClassVar[dict[str, Any]]
+    inner_loop: ClassVar[bool] = False  # whether the schedule starts again every K steps
+
+    schedule: Any = dataclasses.field(default=None, kw_only=True)
+    sampling: Any = dataclasses.field(default=Markov(), kw_only=True)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.name = cls.__dict__.get("name", cls.__name__)
-        pytree(cls)
 
-    def init(self, theta0: Array, cell: Cell) -> Any:
+    def prepare(self, problem: Problem, theta0: Any) -> Any:
+        """On the host, before anything is compiled: refuse what the rule cannot run, and return θ₀."""
+        return problem.as_weights("theta0", theta0).astype(float)
+
+    def init(self, theta0: Any, cell: Cell) -> Any:
         """The state before the first step."""
         return theta0
 
@@ -87,12 +121,16 @@ class Rule:
 
     def step(self, state: Any, frozen: Any, x: Transition, cell: Cell) -> Any:
         """What one transition adds to the state, with the state's structure."""
-        raise NotImplementedError(f"{type(self).__name__} must define step(self, state, frozen, x, cell)")
+        raise TypeError(f"the rule {self.name} must define step(self, state, frozen, x, cell)")
 
-    def weights(self, state: Any) -> Array:
-        """The weights θ̂ [d] that the state stands for."""
+    def weights(self, state: Any, cell: Cell) -> Any:
+        """The weights θ̂ that the state stands for."""
         return state
 
+    def table(self, weights: Any, cell: Cell) -> Array:
+        """Φθ̂, with entry s·A + a for the pair (s, a)."""
+        return cell.problem.features @ weights
+
     def estimate(self, q: Array, cell: Cell) -> Array:
-        """The estimate Q̂(s, a), from the number φ(s, a)·θ̂."""
+        """The estimate Q̂(s, a), from that one entry of the table."""
         return q

@@ -1,17 +1,92 @@
-"""Q-learning with no target network."""
+"""Q-learning with no target network, and its variants on one timescale."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from qjax import checks
+from qjax.options import number
+from qjax.problems.matrices import as_array
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Rule, Transition
 
 
+def temporal_difference(weights: Array, target: Array, x: Transition, cell: Cell) -> Array:
+    """reward + γ max φ(s', ·)·target − φ·weights."""
+    return x.reward + cell.gamma * x.next_value(target) - x.phi @ weights
+
+
 class SemiGradient(Rule):
-    """θ ← θ + α φ (reward + γ max φ(s', ·)·θ − φ·θ): eq. (2) of Chen, Clarke and Maguluri (2022)."""
+    """θ ← θ + α δ φ, with δ = reward + γ max φ(s', ·)·θ − φ·θ: eq. (2) of Chen, Clarke and Maguluri."""
 
     name = "semi_gradient"
 
     def step(self, state: Array, frozen: None, x: Transition, cell: Cell) -> Any:
-        return cell.stepsize * (x.reward + cell.gamma * x.next_value(state) - x.phi @ state) * x.phi
+        return cell.stepsize * temporal_difference(state, state, x, cell) * x.phi
+
+
+class Regularized(Rule):
+    """θ ← θ + α (δ φ − η θ), after Lim and Lee. Its fixed point solves (G + ηI)θ = ΦᵀD H(Φθ)."""
+
+    name = "regularized"
+    eta: Any = number(0.1, check=checks.non_negative)
+
+    def step(self, state: Array, frozen: None, x: Transition, cell: Cell) -> Array:
+        return cell.stepsize * (temporal_difference(state, state, x, cell) * x.phi - self.eta * state)
+
+
+class Double(Rule):
+    """Double Q-learning. A fair coin picks A or B, and θ_A ← θ_A + α (reward + γ φ'_A·θ_B − φ·θ_A) φ.
+
+    φ'_A is the next feature that is greedy under θ_A. The output is the mean of θ_A and θ_B.
+    """
+
+    name = "double"
+
+    def init(self, theta0: Array, cell: Cell) -> tuple[Array, Array]:
+        return theta0, theta0
+
+    def step(self, state: tuple[Array, Array], frozen: None, x: Transition, cell: Cell) -> tuple[Any, Any]:
+        heads = x.coin < 0.5
+        own, other = jnp.where(heads, *state), jnp.where(heads, *state[::-1])
+        move = cell.stepsize * (x.reward + cell.gamma * (x.next_phi(own) @ other) - x.phi @ own)
+        return jnp.where(heads, move, 0) * x.phi, jnp.where(heads, 0, move) * x.phi
+
+    def weights(self, state: tuple[Array, Array], cell: Cell) -> Array:
+        return (state[0] + state[1]) / 2
+
+
+class Zap(Rule):
+    """Zap Q-learning: Â ← Â + n^−exponent (φ (γφ' − φ)ᵀ − Â), then θ ← θ − α Â⁻¹ φ δ / n.
+
+    The published rule has `stepsize=1`. Â⁻¹ stands for (ÂᵀÂ + ridge · I)⁻¹Âᵀ, and the ridge must be far
+    under ((1−γ) min D)². A step costs d³.
+    """
+
+    name = "zap"
+    exponent: Any = number(0.85, check=checks.shares)
+    ridge: Any = number(1e-9, check=checks.positive)
+
+    def init(self, theta0: Array, cell: Cell) -> tuple[Array, Array]:
+        return theta0, jnp.zeros((len(theta0), len(theta0)))
+
+    def step(
+        self, state: tuple[Array, Array], frozen: None, x: Transition, cell: Cell
+    ) -> tuple[Array, Array]:
+        (theta, A), n, d = state, x.n + 1, len(state[0])
+        phi = as_array(x.phi)
+        slope = cell.gamma * as_array(x.next_phi(theta)) - phi
+        change = n**-self.exponent * (jnp.outer(phi, slope) - A)
+        # Least squares by QR. Forming ÂᵀÂ in float32 would round the ridge away.
+        system = jnp.block(
+            [[A + change, phi[:, None]], [jnp.sqrt(self.ridge) * jnp.eye(d), jnp.zeros((d, 1))]]
+        )
+        R = jnp.linalg.qr(system, mode="r")
+        direction = solve_triangular(R[:d, :d], R[:d, d])
+        return -cell.stepsize * (x.reward + slope @ theta) / n * direction, change
+
+    def weights(self, state: tuple[Array, Array], cell: Cell) -> Array:
+        return state[0]

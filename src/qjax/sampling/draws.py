@@ -15,6 +15,8 @@ class Stream(enum.IntEnum):
     MOVES = 0
     RESTARTS = 1
     START = 2
+    ACTIONS = 3
+    COINS = 4
 
 
 @pytree
@@ -31,6 +33,9 @@ class Step:
     def __add__(self, count: Array) -> Step:
         low = self.low + jnp.asarray(count).astype(jnp.uint32)
         return Step(self.high + (low < self.low).astype(jnp.uint32), low)
+
+    def as_float(self) -> Array:
+        return self.high.astype(float) * 2.0**32 + self.low.astype(float)
 
 
 def key_words(name: str, key: Any) -> Array:

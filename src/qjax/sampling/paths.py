@@ -6,18 +6,21 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks
+from qjax.exact import Model
+from qjax.problems.alias import AliasTable
 from qjax.problems.problem import Problem, require_problem
-from qjax.pytrees import Array
 from qjax.sampling.draws import key_words
-from qjax.sampling.sources import Path, Replay, Simulator
+from qjax.sampling.schemes import IID, FollowTarget, Markov, Sampling, require_scheme
+from qjax.sampling.sources import Path, Replay, Simulator, Tables
 
 
-def sample(problem: Problem, key: Any, steps: int) -> Path:
+def sample(problem: Problem, key: Any, steps: int, sampling: Sampling | None = None) -> Path:
     """The first `steps` transitions of the path that `solve` follows with this key.
+
+    `sampling` is `Markov()`, the default, or `IID()`.
 
     >>> from qjax.problems import two_state
     >>> path = sample(two_state(), jax.random.key(0), 100)
@@ -25,16 +28,45 @@ def sample(problem: Problem, key: Any, steps: int) -> Path:
     True
     """
     require_problem(problem)
+    require_scheme(sampling := Markov() if sampling is None else sampling)
+    _require_fixed(sampling)
     steps = checks.count("steps", steps, 1, 2**31 - 1)
     checks.fits_in_memory(
-        f"a path of {steps:,} steps", 32 * steps, "pass the key to solve, which stores no path"
+        f"a path of {steps:,} steps", 40 * steps, "pass the key to solve, which stores no path"
     )
-    return _sample(problem, simulator(key), steps)
+    return _sample(problem, tables(problem, sampling), simulator(key), steps)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
-def _sample(problem: Problem, source: Simulator, steps: int) -> Path:
-    return source.read(problem, source.start(problem), steps, steps)[0]
+def _sample(problem: Problem, tables: Tables, source: Simulator, steps: int) -> Path:
+    return source.read(problem, tables, source.start(problem, tables), steps, steps)[0]
+
+
+def tables(problem: Problem, sampling: Sampling) -> Tables:
+    """The scheme's own tables, built on the host. The features may be traced, but not the MDP."""
+    if isinstance(sampling, Markov):
+        return Tables()
+    if isinstance(sampling, IID) and sampling.states == "initial":
+        return Tables(states=problem.restarts)
+    mdp = problem.with_features(None)
+    if checks.is_traced(mdp):
+        raise TypeError(
+            f"problem is traced by JAX, but {type(sampling).__name__} sampling needs its probabilities"
+        )
+    model = Model(mdp)
+    S, A, width = model.problem.probability.shape
+    if isinstance(sampling, IID):
+        return Tables(states=AliasTable.build(model.stationary[None], np.arange(S)))
+    probability = model.problem.probability.reshape(S * A, width).copy()
+    probability[~model.allowed.ravel(), 0] = 1  # never drawn, but every row needs a law
+    return Tables(outcomes=AliasTable.build(probability, np.where(mdp.terminated, S, mdp.next_state)))
+
+
+def _require_fixed(sampling: Sampling) -> None:
+    if isinstance(sampling, FollowTarget):
+        raise ValueError(
+            f"sampling is {type(sampling).__name__}, whose path depends on the run, so it cannot be stored"
+        )
 
 
 def simulator(key: Any) -> Simulator:
@@ -44,25 +76,32 @@ def simulator(key: Any) -> Simulator:
     return Simulator(words)
 
 
-def replay(problem: Problem, path: Path, steps: int) -> Replay:
+def replay(problem: Problem, path: Path, steps: int, sampling: Sampling) -> Replay:
     """`path`, checked to hold at least `steps` transitions that `problem` can read."""
+    _require_fixed(sampling)
     S, A = problem.allowed.shape
 
     def index(limit: int) -> checks.Check:
         return lambda name, value: checks.whole(name, value, 0, limit - 1)
 
-    kinds = Path(index(S), index(A), checks.finite, index(S), checks.flags)
-    columns = [
-        checks.axis(f"path.{name}", column, checks.or_traced(check))
-        for name, column, check in zip(Path._fields, path, kinds, strict=True)
-    ]
-    for name, column in zip(Path._fields, columns, strict=True):
-        checks.shaped(f"path.{name}", column, columns[0].shape)
-    if len(columns[0]) < steps:
-        raise ValueError(f"path has {len(columns[0]):,} steps; it must have at least K·T = {steps:,}")
-    states, actions = columns[:2]
-    if not checks.is_traced(states, actions, problem.allowed):
-        permitted = np.asarray(problem.allowed)[states, actions]
-        checks.require("path.actions", actions, permitted, "an action that its state allows")
-    dtypes: Array = Path(jnp.int32, jnp.int32, float, jnp.int32, bool)
-    return Replay(Path(*(column.astype(dtype) for column, dtype in zip(columns, dtypes, strict=True))))
+    kinds: dict[str, tuple[checks.Check, Any]] = {
+        "states": (index(S), np.int32),
+        "actions": (index(A), np.int32),
+        "rewards": (checks.finite, float),
+        "next_states": (index(S), np.int32),
+        "terminated": (checks.flags, bool),
+        **({} if path.coins is None else {"coins": (checks.shares, float)}),
+    }
+    columns = {
+        name: checks.axis(f"path.{name}", getattr(path, name), checks.or_traced(check)).astype(dtype)
+        for name, (check, dtype) in kinds.items()
+    }
+    path = Path(**columns)
+    for name, column in columns.items():
+        checks.shaped(f"path.{name}", column, path.states.shape)
+    if len(path.states) < steps:
+        raise ValueError(f"path has {len(path.states):,} steps; it must have at least K·T = {steps:,}")
+    if not checks.is_traced(path.states, path.actions, problem.allowed):
+        permitted = np.asarray(problem.allowed)[path.states, path.actions]
+        checks.require("path.actions", path.actions, permitted, "an action that its state allows")
+    return Replay(path)

@@ -1,4 +1,4 @@
-"""Label a sweep's arrays, and set the theorem's bounds beside them."""
+"""Label a task's arrays, and set the theorem's bounds beside them."""
 
 from __future__ import annotations
 
@@ -12,34 +12,86 @@ import xarray as xr
 
 from qjax import theory
 from qjax.engine.job import Job
-from qjax.exact import Model, TooCostly
-from qjax.rules.catalogue import has_terms
-from qjax.rules.protocol import Rule
+from qjax.exact import TooCostly
+from qjax.options import Axis, Options
+from qjax.rules.catalogue import without_terms
+from qjax.sampling.schemes import IID
+from qjax.sweeping.tasks import Task
 
 VERSION = metadata.version("qjax-rl")
-SETTINGS = ("stepsize", "gamma", "K")
-RUNS = ("seed", *SETTINGS)
+_FIRST = "error", "E1", "E2", "E3", "E4", "diverged"
 
 
-def theory_part(model: Model, rule: Any, theta0: np.ndarray, coords: dict[str, np.ndarray]) -> xr.Dataset:
-    """The bounds, and where the theorem holds. What is too costly is left out, with the reason."""
-    shape = tuple(len(coords[name]) for name in SETTINGS)
-    if not has_terms(rule):
-        reason = f"the theorem is not about the rule {rule.name}"
-        return xr.Dataset({"in_theorem": (SETTINGS, np.zeros(shape, bool))}, attrs={"failed": reason})
-    stepsize, gamma, K, t = np.ix_(*(coords[name] for name in (*SETTINGS, "t")))
+def dataset(task: Task, job: Job, seeds: np.ndarray, results: dict[str, np.ndarray]) -> xr.Dataset:
+    """`results` holds arrays [seed, lane, K, t or d]. They are not copied."""
+    axes, t = task.axes, np.arange(task.T + 1)
+    shape = len(seeds), *map(len, axes.values())
+    variables: dict[str, Any] = {
+        name: (("seed", *axes, "feature" if name == "weights" else "t"), results[name].reshape(*shape, -1))
+        for name in (*_FIRST, *results)
+        if name in results
+    }
+    theta0 = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(job.theta0)])
+    variables["theta0"] = "feature" if len(theta0) == results["weights"].shape[-1] else "parameter", theta0
+    bounds, notes = _bounds(task, job.theta0)
+
+    coords: dict[str, Any] = {"seed": seeds, **axes, "t": t, **task.names}
+    budgets = {"samples": np.outer(task.Ks, t), "last_t": np.full(len(task.Ks), task.T)}
+    coords |= {name: (("K", "t")[: values.ndim], values) for name, values in budgets.items()}
+    for name, axis in {"stepsize": task.stepsize, "K": task.K}.items():
+        if axis.by_name:
+            coords[f"{name}_value"] = (name, "gamma"), axis.values
+    attrs = {
+        "problem": repr(job.problem),
+        "rule": task.rule.name,
+        "rule_options": _describe(task.rule),
+        "T": task.T,
+        "backend": job.backend,
+        **notes,
+        "qjax_version": VERSION,
+        "jax_version": jax.__version__,
+    }
+    return xr.Dataset(variables | bounds, coords, attrs)
+
+
+def _bounds(task: Task, theta0: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """The bounds and where the theorem holds; and notes on why it does not, or on what is too costly."""
+    axes, rule = task.axes, task.rule
+    shape = tuple(map(len, axes.values()))
+    if reason := without_terms(rule):
+        return {"in_theorem": (tuple(axes), np.zeros(shape, bool))}, {"failed": reason}
+
+    along = dict(
+        zip([*axes, "t"], np.ix_(*(axes | {"K": task.Ks}).values(), np.arange(task.T + 1)), strict=True)
+    )
+    radius = getattr(rule, "radius", None)
     try:
         bounds = theory.bounds(
-            model, gamma=gamma, stepsize=stepsize, K=K, T=t, theta0=theta0, radius=rule.radius
+            task.model,
+            gamma=along["gamma"],
+            stepsize=task.stepsize.values.reshape(*shape[:2], *[1] * (len(shape) - 1)),
+            K=along["K"],
+            T=along["t"],
+            theta0=theta0,
+            radius=along[str(radius.name)] if isinstance(radius, Axis) else radius,
         )
-    except TooCostly as reason:
-        return xr.Dataset(attrs={"omitted": f"the bounds are left out: {reason}"})
+    except TooCostly as costly:
+        return {}, {"omitted": f"the bounds are left out: {costly}"}
 
-    def over_t(values: np.ndarray) -> tuple[Any, np.ndarray]:
-        return (*SETTINGS, "t"), np.broadcast_to(values, (*shape, t.size)).copy()
+    departures = {
+        "the stepsize is not constant": rule.schedule is not None,
+        "inner loops do not restart at 0": getattr(rule, "warm_start", False),
+        "the samples are independent, not one path": isinstance(rule.sampling, IID),
+    }
+    failed = [reason for reason, applies in departures.items() if applies]
+    if rule.schedule is not None:  # E2's and E3's formulas are for one stepsize
+        bounds = dataclasses.replace(bounds, E2=np.inf, E3=np.inf, total=np.inf, vacuous=True)
 
-    def fixed(values: np.ndarray) -> tuple[Any, np.ndarray]:
-        return SETTINGS, np.broadcast_to(values, (*shape, 1))[..., 0].copy()
+    def over_t(values: Any) -> tuple[Any, np.ndarray]:
+        return (*axes, "t"), np.broadcast_to(values, (*shape, task.T + 1)).copy()
+
+    def fixed(values: Any) -> tuple[Any, np.ndarray]:
+        return tuple(axes), np.broadcast_to(values, (*shape, 1))[..., 0].copy()
 
     variables = {
         "E1_bound": over_t(bounds.E1),
@@ -48,35 +100,18 @@ def theory_part(model: Model, rule: Any, theta0: np.ndarray, coords: dict[str, n
         "E4_bound": fixed(bounds.E4),
         "bound": over_t(bounds.total),
         "vacuous": over_t(bounds.vacuous),
-        "radius": fixed(bounds.radius),
-        "in_theorem": fixed(bounds.in_theorem),
+        "vacuous_above": fixed(2 * bounds.radius),
+        "in_theorem": fixed(bounds.in_theorem & (not failed)),
     }
-    return xr.Dataset(variables, attrs={"failed": "; ".join(bounds.failed)})
+    return variables, {"failed": "; ".join([*bounds.failed, *failed])}
 
 
-def dataset(
-    results: dict[str, np.ndarray], bounds: xr.Dataset, coords: dict[str, np.ndarray], job: Job, rule: Rule
-) -> xr.Dataset:
-    """`results` holds arrays [seed, lane, K, t or d]."""
-    shape = tuple(len(coords[name]) for name in RUNS)
-    variables = {
-        name: ((*RUNS, "feature" if name == "weights" else "t"), results[name].reshape(*shape, -1))
-        for name in ("error", "E1", "E2", "E3", "E4", "diverged", "weights")
-        if name in results
-    }
-    fields = {field.name: getattr(rule, field.name) for field in dataclasses.fields(rule)}
-    attrs = {
-        "problem": repr(job.problem),
-        "rule": rule.name,
-        **{f"rule_{name}": value for name, value in fields.items() if isinstance(value, float)},
-        "T": len(coords["t"]) - 1,
-        "backend": job.backend,
-        **bounds.attrs,
-        "qjax_version": VERSION,
-        "jax_version": jax.__version__,
-    }
-    samples = ("K", "t"), np.outer(coords["K"], coords["t"])
-    theta0 = "feature", job.theta0
-    return xr.Dataset(
-        {**variables, **bounds.data_vars, "theta0": theta0}, {**coords, "samples": samples}, attrs
-    )
+def _describe(value: Any) -> str:
+    if isinstance(value, Options):
+        fields = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return (
+            f"{type(value).__name__}({', '.join(f'{k}={_describe(v)}' for k, v in fields if v is not None)})"
+        )
+    if isinstance(value, Axis):
+        return f"Axis({value.name})"
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else str(value)

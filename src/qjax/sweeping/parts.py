@@ -54,10 +54,12 @@ class Plan:
 def plan(job: Job, n_seeds: int, workers: int) -> Plan:
     problem, cpu = job.problem, backends.on_cpu()
     lane_bytes = arguments.float_type().itemsize * (
-        8 * (problem.allowed.size + problem.n_features) + 10 * MAX_LOOPS
+        8 * (problem.allowed.size + job.n_weights) + 10 * MAX_LOOPS
     )
     runs = max(1, (_PART_BYTES if cpu else 32 * _PART_BYTES) // lane_bytes)
-    groups = math.ceil(job.n_lanes / min(runs, _CPU_LANES if cpu else runs))
+    groups = (
+        math.ceil(job.n_lanes / min(runs, _CPU_LANES if cpu else runs)) if job.shares_paths else job.n_lanes
+    )
     width = math.ceil(job.n_lanes / groups)
     if cpu:
         slots = min(max(1, runs // width), _CPU_SLOTS)

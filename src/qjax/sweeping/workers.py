@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import os
 import threading
 import time
@@ -13,11 +14,11 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
-from qjax.engine import backends, measure, slices
+from qjax.engine import arguments, backends, measure, slices, terms
 from qjax.engine.job import BLOCK, Job, Length
 from qjax.engine.slices import MAX_LOOPS, Slice
+from qjax.exact import Reference
 from qjax.sweeping.parts import Part, Plan
 
 _SLICE_SECONDS = 0.1
@@ -37,8 +38,8 @@ class Runner:
 
     def __init__(self, job: Job, plan: Plan, seeds: np.ndarray, Ks: np.ndarray, T: int) -> None:
         self.plan, self.seeds, self.Ks, self.T = plan, seeds, Ks, T
-        self.job = dataclasses.replace(jax.device_put(job), lanes=job.lanes, native=backends.on_cpu())
-        self.reference = job.reference
+        self.job = job
+        self.on_device = jax.device_put(dataclasses.replace(job, lanes=None, native=backends.on_cpu()))  # type: ignore[arg-type]
         self._job = functools.lru_cache(plan.workers + 1)(self._job_for)
         self.stop = threading.Event()
         self.lock = threading.Lock()
@@ -51,14 +52,14 @@ class Runner:
         batch, record = self._start(Part(0, slice(0, 0), plan.lane_groups[0]))
         batch, _ = slices.advance(self._job(0), batch, Length.of(Ks[0]), Slice(*np.zeros(3, np.int32)))
         runs = len(seeds), job.n_lanes, len(Ks)
-        self.results = {name: np.empty((*runs, T + 1), x.dtype) for name, x in _fields(record).items()}
-        weights = batch.carries.latest.weights
-        self.results["weights"] = np.empty((*runs, weights.shape[1]), weights.dtype)
+        self.results = {name: np.empty((*runs, T + 1), x.dtype) for name, x in record.items()}
+        size = sum(math.prod(leaf.shape[1:-1]) for leaf in jax.tree.leaves(batch.carries.latest.weights))
+        self.results["weights"] = np.empty((*runs, size), record["error"].dtype)
 
-    def run(self, progress: bool, meanwhile: Callable[[], Result]) -> Result:
+    def run(self, report: Callable[[int], Any], meanwhile: Callable[[], Result]) -> Result:
         """Run every part, and `meanwhile` on this thread. An error or Ctrl-C stops all within a slice."""
         parts = self.plan.parts(self.Ks)
-        x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+        x64, device = arguments.float_type() == np.float64, backends.default_device()
 
         def work() -> None:
             with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
@@ -67,11 +68,9 @@ class Runner:
                         part = next(parts, None)
                     if part is None:
                         return
-                    self._run_part(part, bar)
+                    self._run_part(part, report)
 
-        updates = len(self.seeds) * self.plan.n_lanes * sum(self.Ks.tolist()) * self.T
-        bar = tqdm(total=updates, unit=" updates", unit_scale=True, delay=0.5, disable=not progress)
-        with bar, ThreadPoolExecutor(self.plan.workers, "qjax") as pool:
+        with ThreadPoolExecutor(self.plan.workers, "qjax") as pool:
             try:
                 pending = {pool.submit(work) for _ in range(self.plan.workers)}
                 result = meanwhile()
@@ -86,24 +85,25 @@ class Runner:
     def value_iteration_error(self) -> np.ndarray:
         """E1 as [lane, t]. It depends on neither the seed nor K."""
         groups = [
-            measure.value_iteration_error(self._job(group.start), self.T) for group in self.plan.lane_groups
+            terms.value_iteration_error(self._job(group.start), self.T) for group in self.plan.lane_groups
         ]
         return np.concatenate(groups, 1).T[: self.plan.n_lanes]
 
     def _job_for(self, first: int) -> Job:
         """The job of the lanes from `first`, the last one repeated to fill the width."""
-        assert self.reference is not None
         chosen = np.minimum(first + np.arange(self.plan.width), self.plan.n_lanes - 1)
-        reference = self.reference.select(chosen % len(self.reference.gamma))
-        lanes = jax.tree.map(lambda field: field[chosen], self.job.lanes)
-        return dataclasses.replace(self.job, lanes=jax.device_put(lanes), reference=jax.device_put(reference))
+        job = self.job.select(chosen)
+        # Only what differs between groups of lanes is copied to the device again.
+        columns = {name: getattr(job.reference, name) for name in Reference.BY_GAMMA}
+        reference = dataclasses.replace(self.on_device.reference, **jax.device_put(columns))
+        return dataclasses.replace(self.on_device, lanes=jax.device_put(job.lanes), reference=reference)
 
     def _start(self, part: Part) -> tuple[slices.Batch, measure.Record]:
         seeds = self.seeds[part.seeds]
         slots = np.pad(seeds.astype(np.uint32), (0, self.plan.slots - len(seeds)))
         return slices.start(self._job(part.lanes.start), slots, np.int32(len(seeds)))
 
-    def _run_part(self, part: Part, bar: tqdm) -> None:
+    def _run_part(self, part: Part, report: Callable[[int], Any]) -> None:
         job, K = self._job(part.lanes.start), self.Ks[part.K]
         n_seeds, n_lanes = part.seeds.stop - part.seeds.start, part.lanes.stop - part.lanes.start
         out = {name: array[part.seeds, part.lanes, part.K] for name, array in self.results.items()}
@@ -117,20 +117,17 @@ class Runner:
             batch, records = slices.advance(
                 job, batch, Length.of(K), Slice(*np.array([loops, first, stop], np.int32))
             )
-            fields = jax.device_get(_fields(records))
+            fields = jax.device_get(records)
             done = n_seeds * loops * (stop - first)
             self.pace[part.K] = done * _SLICE_SECONDS / (time.perf_counter() - began)
             with self.lock:
-                bar.update(n_seeds * n_lanes * loops * (min(stop * BLOCK, int(K)) - first * BLOCK))
+                report(n_seeds * n_lanes * loops * (min(stop * BLOCK, int(K)) - first * BLOCK))
             first = stop % blocks
             if first == 0:
                 for name, values in fields.items():
                     out[name][:, :, t + 1 : t + 1 + loops] = values[:n_seeds, :loops, :n_lanes].swapaxes(1, 2)
                 t += loops
-        for name, values in _fields(record).items():
+        for name, values in record.items():
             out[name][:, :, 0] = np.asarray(values)[:n_lanes]
-        out["weights"][:] = np.asarray(batch.carries.latest.weights)[:n_seeds, :, :n_lanes].swapaxes(1, 2)
-
-
-def _fields(record: measure.Record) -> dict[str, Any]:
-    return {name: values for name, values in record._asdict().items() if values is not None}
+        weights = measure.flat_weights(jax.device_get(batch.carries.latest.weights), leading=1)
+        out["weights"][:] = weights[:n_seeds, :, :n_lanes].swapaxes(1, 2)

@@ -1,0 +1,73 @@
+"""Check a rule against the protocol, by shapes alone, so that a mistake is named before anything compiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qjax.engine.job import Job
+from qjax.problems.matrices import SparseVector
+from qjax.rules.protocol import Cell, Overwrite, Rule, Transition
+
+
+def require(job: Job) -> None:
+    jax.eval_shape(lambda: job.per_lane(lambda rule, cell: _exercise(rule, cell, job.theta0)))
+
+
+def _exercise(rule: Rule, cell: Cell, theta0: Any) -> None:
+    def refuse(method: str, fault: str) -> TypeError:
+        return TypeError(f"the rule {rule.name} breaks the protocol: {method} {fault}")
+
+    def require_like(method: str, state: Any, result: Any, skippable: bool) -> None:
+        structure: Any = jax.tree.structure(state)
+        try:
+            parts = structure.flatten_up_to(result)
+        except (ValueError, TypeError):
+            raise refuse(
+                method, f"returned {jax.tree.structure(result)}, but the state is {structure}"
+            ) from None
+        for (path, leaf), part in zip(jax.tree.leaves_with_path(state), parts, strict=True):
+            name = f"state{jax.tree_util.keystr(path)}"
+            if part is None and skippable and len(parts) > 1:
+                continue
+            value = part.value if isinstance(part, Overwrite) else part
+            shape = (value.size,) if isinstance(value, SparseVector) else getattr(value, "shape", None)
+            if (() if isinstance(value, int | float) else shape) != jnp.shape(leaf):
+                found = f"shape {shape}" if shape is not None else f"{type(value).__name__}"
+                raise refuse(method, f"returned {found} for {name}, whose shape is {jnp.shape(leaf)}")
+            added = skippable and not isinstance(part, Overwrite | SparseVector)
+            if added and jnp.result_type(leaf, part).kind != jnp.result_type(leaf).kind:
+                raise refuse(
+                    method, f"adds {jnp.result_type(part)} to {name}, which init made {jnp.result_type(leaf)}"
+                )
+
+    problem, state = cell.problem, rule.init(theta0, cell)
+    leaves = jax.tree.leaves(state)
+    if not leaves or not all(isinstance(leaf, int | float) or hasattr(leaf, "shape") for leaf in leaves):
+        raise refuse("init", f"returned {state!r:.80}; the state must be a pytree of arrays")
+    restarted = rule.restart(state, jnp.zeros(problem.n_states), cell)
+    if not isinstance(restarted, tuple) or len(restarted) != 2:
+        raise refuse("restart", "must return the pair (state, frozen)")
+    require_like("restart", state, restarted[0], skippable=False)
+
+    index, zero = cell.common(jnp.int32(0)), jnp.zeros(())
+    x = Transition(problem, index, index, zero, index, zero > 0, zero, zero)
+    try:
+        require_like("step", state, rule.step(state, restarted[1], x, cell), skippable=True)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise refuse(
+            "step", "uses a traced value in an `if` or in NumPy; use jnp.where and jax.numpy"
+        ) from error
+
+    weights = rule.weights(state, cell)
+    if type(rule).table is Rule.table and getattr(weights, "shape", None) != (problem.n_features,):
+        shapes = jax.tree.map(jnp.shape, weights)
+        raise refuse("weights", f"returned shapes {shapes}; it must return the {problem.n_features} weights")
+    if (shape := jnp.shape(rule.table(weights, cell))) != (problem.allowed.size,):
+        raise refuse(
+            "table", f"returned shape {shape}; it must return ({problem.allowed.size},), an entry a pair"
+        )
+    if shape := jnp.shape(rule.estimate(zero, cell)):
+        raise refuse("estimate", f"returned shape {shape}; it must map one number to one number")

@@ -1,0 +1,69 @@
+"""∏(1 − α_k λ) for each eigenvalue λ of G: the share of its way that a noise-free inner loop has left."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from qjax.engine import twofloat
+from qjax.engine.job import Length
+from qjax.problems.matrices import take
+from qjax.pytrees import Array
+
+_SERIES_LIMIT, _SERIES_TERMS = 0.25, 12  # the terms left out are under 5e-9 of the sum
+
+
+class Product(NamedTuple):
+    """A logarithm and a sign, both [mode, lane], so that neither it nor 1 minus it loses digits."""
+
+    logarithm: Array  # a two-float sum
+    negative: Array
+
+    @classmethod
+    def one(cls, like: Array) -> Product:
+        return cls(twofloat.exactly(jnp.zeros_like(like)), jnp.zeros(like.shape, bool))
+
+    @classmethod
+    def power(cls, x: Array, K: Length) -> Product:
+        """(1 − x)^K."""
+        return cls(twofloat.exactly(K.as_float() * _logarithm(1 - x, x)), (x > 1) & (K.rest % 2 == 1))
+
+    def times(self, x: Array, rates: Array, count: Array) -> Product:
+        """This product times ∏(1 − rates[k] · x) over k < count."""
+        rates = jnp.where(jnp.arange(len(rates))[:, None] < count, rates, 0)
+        largest = jnp.maximum(jnp.abs(rates).max(0), 1e-30)
+
+        def by_series() -> tuple[Array, Array]:
+            # log(1 − y) = −Σ y^m/m. Summing each power over the steps first keeps the cost off the modes.
+            powers = range(_SERIES_TERMS, 0, -1)
+            logarithm = -sum((x * largest) ** m * jnp.sum((rates / largest) ** m, 0) / m for m in powers)
+            return logarithm, jnp.zeros(x.shape, bool)
+
+        def by_steps() -> tuple[Array, Array]:
+            def step(k: Array, shares: tuple[Array, Array]) -> tuple[Array, Array]:
+                moved = take(rates, k) * x * shares[0]
+                return shares[0] - moved, shares[1] + moved
+
+            left, reached = jax.lax.fori_loop(0, count, step, (jnp.ones_like(x), jnp.zeros_like(x)))
+            return _logarithm(left, reached), left < 0
+
+        logarithm, negative = jax.lax.cond(jnp.max(x * largest) < _SERIES_LIMIT, by_series, by_steps)
+        return Product(twofloat.add(self.logarithm, logarithm), self.negative ^ negative)
+
+    def shares(self) -> tuple[Array, Array]:
+        """The product, and 1 minus it."""
+        logarithm = twofloat.value(self.logarithm)
+        size = jnp.exp(logarithm)
+        return jnp.where(self.negative, -size, size), jnp.where(
+            self.negative, 1 + size, -jnp.expm1(logarithm)
+        )
+
+
+def _logarithm(left: Array, reached: Array) -> Array:
+    """log |left|, from whichever of it and reached = 1 − left has the digits."""
+    near_one = jnp.abs(reached) < 0.5
+    return jnp.where(
+        near_one, jnp.log1p(-jnp.clip(reached, -0.5, 0.5)), jnp.log(jnp.maximum(jnp.abs(left), 1e-37))
+    )
