@@ -226,3 +226,9 @@ def test_a_broken_protocol_is_named_before_compiling(methods, message, compilati
 def test_bad_rules_are_refused_by_name(rule, message):
     with pytest.raises((TypeError, ValueError), match=re.escape(message)):
         qjax.solve(qjax.problems.two_state(), KEY, **SETTINGS, rule=rule)
+
+
+def test_rules_with_like_fields_never_share_compiled_code():
+    alike = [rules.SemiGradient(), rules.Double(), rules.EpsilonGreedy(), rules.Boltzmann()]
+    structures = list(map(jax.tree.structure, alike))
+    assert [structures.count(structure) for structure in structures] == [1] * 4

@@ -14,7 +14,26 @@ Array = Any
 @dataclass_transform(frozen_default=True, eq_default=False)
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass whose fields JAX can trace."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+
+    # Not `register_dataclass`: under it, the structures of two classes with like fields compare equal, and
+    # jit can then run one rule's compiled code for another. Here the class is part of the structure.
+    def flatten(x: T) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(x, name) for name in traced], (cls, *(getattr(x, name) for name in fixed))
+
+    def flatten_with_keys(x: T) -> tuple[list[Any], tuple[Any, ...]]:
+        children, structure = flatten(x)
+        return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), structure
+
+    def unflatten(structure: tuple[Any, ...], children: Any) -> T:
+        x = object.__new__(cls)
+        vars(x).update(zip(fixed + traced, (*structure[1:], *children), strict=True))
+        return x
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    return cls
 
 
 def static(default: Any = dataclasses.MISSING, *, kw_only: bool = False) -> Any:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qjax.engine import twofloat
 from qjax.engine.job import Length
+from qjax.engine.twofloat import Total
 from qjax.problems.matrices import take
 from qjax.pytrees import Array
 
@@ -18,17 +18,17 @@ _SERIES_LIMIT, _SERIES_TERMS = 0.25, 12  # the terms left out are under 5e-9 of 
 class Product(NamedTuple):
     """A logarithm and a sign, both [mode, lane], so that neither it nor 1 minus it loses digits."""
 
-    logarithm: Array  # a two-float sum
+    logarithm: Total
     negative: Array
 
     @classmethod
     def one(cls, like: Array) -> Product:
-        return cls(twofloat.exactly(jnp.zeros_like(like)), jnp.zeros(like.shape, bool))
+        return cls(Total.exactly(jnp.zeros_like(like)), jnp.zeros(like.shape, bool))
 
     @classmethod
     def power(cls, x: Array, K: Length) -> Product:
         """(1 − x)^K."""
-        return cls(twofloat.exactly(K.as_float() * _logarithm(1 - x, x)), (x > 1) & (K.rest % 2 == 1))
+        return cls(Total.exactly(K.as_float() * _logarithm(1 - x, x)), (x > 1) & (K.rest % 2 == 1))
 
     def times(self, x: Array, rates: Array, count: Array) -> Product:
         """This product times ∏(1 − rates[k] · x) over k < count."""
@@ -50,11 +50,11 @@ class Product(NamedTuple):
             return _logarithm(left, reached), left < 0
 
         logarithm, negative = jax.lax.cond(jnp.max(x * largest) < _SERIES_LIMIT, by_series, by_steps)
-        return Product(twofloat.add(self.logarithm, logarithm), self.negative ^ negative)
+        return Product(self.logarithm.plus(logarithm), self.negative ^ negative)
 
     def shares(self) -> tuple[Array, Array]:
         """The product, and 1 minus it."""
-        logarithm = twofloat.value(self.logarithm)
+        logarithm = self.logarithm.value
         size = jnp.exp(logarithm)
         return jnp.where(self.negative, -size, size), jnp.where(
             self.negative, 1 + size, -jnp.expm1(logarithm)

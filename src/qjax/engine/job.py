@@ -97,22 +97,19 @@ class Job:
         leaves, structure = jax.tree.flatten(self.rule)
         return jax.tree.unflatten(structure, [fields.get(i, leaf) for i, leaf in enumerate(leaves)])
 
-    def per_lane(
-        self, function: Callable[..., Any], *args: Any, rate: Array = None, out_axes: Any = -1
-    ) -> Any:
+    def per_lane(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(rule, cell, *args)` in each lane. Arguments and results have the lanes last."""
+        return jax.vmap(self.in_lane(function), in_axes=-1, out_axes=-1, axis_name=LANES)(self.lanes, *args)
+
+    def in_lane(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function(rule, cell, *args)` as a function of one lane's settings and `args`."""
 
         def one(lane: Lanes, *args: Any) -> Any:
             return function(
                 self.rule_with(lane.fields), Cell(self.problem, lane.gamma, lane.stepsize, lane.scale), *args
             )
 
-        lanes = (
-            self.lanes
-            if rate is None
-            else dataclasses.replace(self.lanes, stepsize=self.lanes.stepsize * rate)
-        )
-        return jax.vmap(one, in_axes=-1, out_axes=out_axes, axis_name=LANES)(lanes, *args)
+        return one
 
     def rates(self, first: Array, size: int) -> Array | None:
         """The schedule's factors from step `first`, as [step, lane], or [step, 1] if lanes share them."""

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax.engine import backends, conformance, measure, native, terms, twofloat
+from qjax.engine import backends, conformance, measure, native, terms
 from qjax.engine.contraction import Product
 from qjax.engine.job import BLOCK, Block, Job, Length
 from qjax.engine.measure import Snapshot
+from qjax.engine.twofloat import Total
 from qjax.pytrees import Array
 from qjax.sampling.sources import Cursor, Source
 
@@ -23,7 +24,7 @@ Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]
 
 class Carry(NamedTuple):
     cursor: Cursor
-    state: Any  # the rule's, as two-float sums
+    state: Total  # the rule's
     frozen: Any
     latest: Snapshot
     product: Product | None  # ∏(1 − α_k λ) so far, if the terms need it and it has no closed form
@@ -32,7 +33,7 @@ class Carry(NamedTuple):
 def start(job: Job, source: Source) -> Carry:
     """The carry at the beginning of the first inner loop."""
     conformance.require(job)
-    state = jax.tree.map(twofloat.exactly, job.per_lane(lambda rule, cell: rule.init(job.theta0, cell)))
+    state = Total.exactly(job.per_lane(lambda rule, cell: rule.init(job.theta0, cell)))
     return _begin(job, source.start(job.problem, job.tables), state, None, None)
 
 
@@ -105,10 +106,11 @@ def run(
     return last.latest, jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), keep(first.latest), kept)
 
 
-def _begin(job: Job, cursor: Cursor, sums: Any, before: Snapshot | None, product: Product | None) -> Carry:
-    state = jax.tree.map(twofloat.value, sums)
-    latest, q = measure.observe(job, state, before, product)
-    state, frozen = job.per_lane(lambda rule, cell, *args: rule.restart(*args, cell), state, latest.values)
+def _begin(job: Job, cursor: Cursor, sums: Total, before: Snapshot | None, product: Product | None) -> Carry:
+    latest, q = measure.observe(job, sums.value, before, product)
+    state, frozen = job.per_lane(
+        lambda rule, cell, *args: rule.restart(*args, cell), sums.value, latest.values
+    )
     if not job.shares_paths:
         allowed = job.problem.allowed
         q = jnp.where(allowed[:, :, None], q.reshape(*allowed.shape, 1), -jnp.inf)
@@ -117,4 +119,4 @@ def _begin(job: Job, cursor: Cursor, sums: Any, before: Snapshot | None, product
         )
     scheduled = job.rule.schedule is not None and terms.measured(job)
     product = Product.one(terms.mode_stepsizes(job)) if scheduled else None
-    return Carry(cursor, jax.tree.map(twofloat.replace, sums, state), frozen, latest, product)
+    return Carry(cursor, sums.replaced(state), frozen, latest, product)

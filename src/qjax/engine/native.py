@@ -7,26 +7,28 @@ where it is known to be safe. Results never depend on it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from qjax.engine.lanes_last import ELEMENTWISE
 
 _TESTED = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 
-# Inside such a function XLA refuses whatever it hands to a library: dots, scatters, large reductions.
-_PLAIN = frozenset(
-    """abs add and broadcast_in_dim clamp concatenate cond convert_element_type div dynamic_slice
-    dynamic_update_slice eq exp gather ge gt integer_pow iota jit le log lt max min mul ne neg not or pad
-    pow rem reshape scan select_n shift_left shift_right_logical sign slice sqrt square squeeze stack sub
-    tanh transpose while xor""".split()
+# Inside such a function XLA refuses whatever it hands to a library. These options keep reductions and
+# matrix-vector products out of one; matrix products, scatters and sorts always go there.
+COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""} if _TESTED else None
+_PLAIN = ELEMENTWISE.union(
+    """argmax broadcast_in_dim clamp concatenate cond dynamic_slice dynamic_update_slice gather iota jit pad
+    reduce_max reduce_sum reshape scan slice squeeze stack transpose while""".split()
 )
 
 
 def call(loop: Callable[[], Any], enabled: bool) -> Any:
-    """`loop()`, as one native function if `enabled`: only where nothing can vmap or differentiate it."""
+    """`loop()`, as one native function if `enabled`: only in a top-level jit with COMPILER_OPTIONS."""
     if not (enabled and _TESTED):
         return loop()
     traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
@@ -34,7 +36,7 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     def run(captured: list[Any]) -> tuple[list[Any], list[Any]]:
         return jax.core.eval_jaxpr(traced.jaxpr, captured), captured
 
-    if _is_plain(traced.jaxpr):
+    if all(map(_is_plain, equations(traced.jaxpr))):
         # JAX 0.10 aborts if XLA leaves an operand of the call unused. So each is also returned, and the
         # barriers keep XLA from replacing it by a constant or dropping that result.
         outputs = jax.jit(run)(jax.lax.optimization_barrier(traced.consts))
@@ -45,8 +47,19 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _is_plain(jaxpr: Jaxpr) -> bool:
-    return all(
-        equation.primitive.name in _PLAIN and all(map(_is_plain, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
+def _is_plain(equation: JaxprEqn) -> bool:
+    if equation.primitive.name == "dot_general":
+        return min(ranks(equation)) == 1 and max(ranks(equation)) <= 2
+    return equation.primitive.name in _PLAIN
+
+
+def ranks(equation: JaxprEqn) -> list[int]:
+    return [getattr(operand.aval, "ndim", 0) for operand in equation.invars]
+
+
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Every operation of a traced program, at any depth."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)

@@ -14,8 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.engine import twofloat
 from qjax.engine.job import BLOCK, Block, Job
+from qjax.engine.twofloat import Total
 from qjax.problems.matrices import Dense, take
 from qjax.pytrees import Array
 from qjax.rules.frozen_target import FrozenTarget
@@ -29,11 +29,11 @@ def serves(problem: Any, rule: Any) -> bool:
     return isinstance(problem.features, Dense) and type(rule).step is FrozenTarget.step
 
 
-def run_block(job: Job, state: Array, target: Array, block: Block) -> Array:
+def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     """The state after a block."""
     path, count = block.path, block.count
     assert isinstance(job.problem.features, Dense)
-    features, base = job.problem.features.entries, twofloat.value(state)
+    features, base = job.problem.features.entries, state.value
     rows = path.states * job.problem.n_actions + path.actions
     if len(features) > BLOCK:
         features, rows = features.at[rows].get(mode="clip"), jnp.arange(BLOCK)
@@ -80,7 +80,7 @@ def run_block(job: Job, state: Array, target: Array, block: Block) -> Array:
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, 0, base))
     _, offset = jax.lax.fori_loop(0, (count - 1) // _STEPS + 2, turn, (nothing, jnp.zeros_like(base)))
-    return twofloat.add(state, offset)
+    return state.plus(offset)
 
 
 def _sums(n: int, terms: Callable[[Array], list[Array]]) -> list[Array]:

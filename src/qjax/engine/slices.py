@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qjax.engine import backends, loops, measure
+from qjax.engine import backends, loops, measure, native
 from qjax.engine.job import Job, Length
 from qjax.engine.loops import Carry
 from qjax.problems.matrices import put, take
@@ -44,7 +44,7 @@ def start(job: Job, seeds: Array, count: Array) -> tuple[Batch, measure.Record]:
     return Batch(count, sources, carries), measure.record(jax.tree.map(lambda x: x[0], carries.latest))
 
 
-@functools.partial(jax.jit, donate_argnames="batch")
+@functools.partial(jax.jit, donate_argnames="batch", compiler_options=native.COMPILER_OPTIONS)
 def advance(job: Job, batch: Batch, K: Length, work: Slice) -> tuple[Batch, measure.Record]:
     """The batch after a slice, and the records [seed, MAX_LOOPS, lane] of the inner loops that it ended."""
     ends = work.stop == K.stop

@@ -1,28 +1,34 @@
-"""Sums that do not stall. In plain float32, 2²⁷ steps of θ += 1e-7 (10 − θ) end at 7.62, not 9.999985.
+"""Sums that do not stall. In plain float32, 2²⁷ steps of θ += 1e-7 (10 − θ) end at 7.62, not 9.999985."""
 
-A sum is an array [..., 2, lane]: its rounded value, and the remainder that rounding left out.
-"""
+from __future__ import annotations
 
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 
 from qjax.pytrees import Array
 
 
-def exactly(value: Array) -> Array:
-    return jnp.stack([value, jnp.zeros_like(value)], -2)
+class Total(NamedTuple):
+    """A rounded value, and what rounding left out. Both are arrays, or pytrees of one structure."""
 
+    value: Any
+    remainder: Any
 
-def value(total: Array) -> Array:
-    return total[..., 0, :]
+    @classmethod
+    def exactly(cls, value: Any) -> Total:
+        return cls(value, jax.tree.map(jnp.zeros_like, value))
 
+    def plus(self, increment: Array) -> Total:
+        pending = increment + self.remainder
+        rounded = self.value + pending
+        return Total(rounded, pending - (rounded - self.value))
 
-def add(total: Array, increment: Array) -> Array:
-    pending = increment + total[..., 1, :]
-    rounded = value(total) + pending
-    return jnp.stack([rounded, pending - (rounded - value(total))], -2)
-
-
-def replace(total: Array, new: Array) -> Array:
-    """`new` as a sum. Where the value is unchanged the remainder still belongs to it."""
-    new = new.astype(total.dtype)
-    return jnp.stack([new, jnp.where(new == value(total), total[..., 1, :], jnp.zeros_like(new))], -2)
+    def replaced(self, new: Any) -> Total:
+        """`new` as a total. Where the value is unchanged, the remainder still belongs to it."""
+        new = jax.tree.map(lambda old, x: x.astype(old.dtype), self.value, new)
+        return Total(
+            new,
+            jax.tree.map(lambda x, old, rest: jnp.where(x == old, rest, jnp.zeros_like(rest)), new, *self),
+        )

@@ -1,7 +1,7 @@
 """Matrices with a row a pair, stored dense, sparse or not at all: the features, and P.
 
-In JAX, all three offer `matrix @ x`, one `row`, and the `products` and a `combine`d sum of consecutive rows.
-`to_host()` gives the matrix in float64.
+In JAX, all three offer `matrix @ x`, `row(i)`, and `pick(first, count, chosen)`, which is row
+first + chosen, or zeros if chosen is -1. `to_host()` gives the matrix in float64.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ import scipy.sparse as sp
 
 from qjax.pytrees import Array, pytree, static
 
+FEW_ROWS = 8  # up to this many, a choice among rows is fastest written out
+
 
 def take(array: Array, *index: Array) -> Array:
     """`array[index]` for scalar indices known to be in range, in the form XLA compiles best."""
@@ -27,10 +29,6 @@ def take(array: Array, *index: Array) -> Array:
 def put(array: Array, index: Array, value: Array) -> Array:
     """`array.at[index].set(value)`, likewise."""
     return jax.lax.dynamic_update_index_in_dim(array, value, jnp.asarray(index).astype(jnp.uint32), 0)
-
-
-def _rows(array: Array, first: Array, count: int) -> Array:
-    return jax.lax.dynamic_slice_in_dim(array, jnp.asarray(first).astype(jnp.uint32), count)
 
 
 def padded_width(needed: int) -> int:
@@ -56,12 +54,9 @@ class SparseVector:
     __array_ufunc__ = None  # NumPy scalars then defer to the operators below
 
     def __matmul__(self, weights: Array) -> Array:
-        def term(i: Array) -> Array:
-            return take(self.value, i) * take(weights, take(self.index, i))
-
-        if len(self.index) == 1:
-            return term(0)
-        return jax.lax.fori_loop(1, len(self.index), lambda i, total: total + term(i), term(0))
+        if len(self.index) > FEW_ROWS:
+            return jnp.sum(self.value * weights.at[self.index].get(mode="clip"))
+        return sum(self.value[i] * take(weights, self.index[i]) for i in range(len(self.index)))
 
     def __mul__(self, factor: Array) -> SparseVector:
         return SparseVector(self.index, self.value * factor, self.size)
@@ -107,11 +102,13 @@ class Dense:
     def row(self, index: Array) -> Array:
         return take(self.entries, index)
 
-    def products(self, first: Array, count: int, weights: Array) -> Array:
-        return _rows(self.entries, first, count) @ weights
-
-    def combine(self, first: Array, factors: Array) -> Array:
-        return factors @ _rows(self.entries, first, len(factors))
+    def pick(self, first: Array, count: int, chosen: Array) -> Array:
+        if count > FEW_ROWS:
+            return jnp.where(chosen < 0, 0, self.row(first + chosen))
+        picked = jnp.zeros(self.columns)
+        for i in range(count):
+            picked += (chosen == i) * self.row(first + i)
+        return picked
 
     def to_host(self) -> np.ndarray:
         return np.asarray(self.entries, np.float64)
@@ -121,12 +118,13 @@ class _SparseRows:
     def row(self, index: Array) -> SparseVector:
         raise NotImplementedError
 
-    def products(self, first: Array, count: int, weights: Array) -> Array:
-        return jax.lax.map(lambda i: self.row(first + i) @ weights, jnp.arange(count, dtype=jnp.int32))
-
-    def combine(self, first: Array, factors: Array) -> SparseVector:
-        rows = jax.vmap(self.row)(first + jnp.arange(len(factors), dtype=jnp.int32))
-        return SparseVector(rows.index.ravel(), (factors[:, None] * rows.value).ravel(), rows.size)
+    def pick(self, first: Array, count: int, chosen: Array) -> SparseVector:
+        # Every candidate's indices are kept, so that runs which choose differently still share them.
+        candidates = jnp.arange(count, dtype=jnp.int32)
+        rows = jax.vmap(self.row)(first + candidates)
+        return SparseVector(
+            rows.index.ravel(), ((candidates == chosen)[:, None] * rows.value).ravel(), rows.size
+        )
 
 
 @pytree

@@ -38,9 +38,9 @@ class AnyFunction(Rule):
 
     name = "any_function"
     inner_loop = True
-    function: Callable[[Any, Pair], Array] = static()  # type: ignore[misc]
+    function: Callable[[Any, Pair], Array] = static()
     optimizer: Any = static(default=None)
-    radius: Any = number(None, check=checks.radii)
+    radius: Any = number(default=None, check=checks.radii)
 
     def prepare(self, problem: Problem, theta0: Any) -> Any:
         if theta0 is None:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from qjax.options import Options
-from qjax.problems.matrices import take
+from qjax.problems.matrices import FEW_ROWS, take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.sampling.schemes import Markov
@@ -57,18 +57,28 @@ class Transition:
 
     def next_value(self, weights: Array) -> Array:
         """max φ(s', a')·θ over allowed actions, or 0 if the episode ended."""
-        return jnp.where(self.terminated, 0, self._next_q(weights).max())
+        return jnp.where(self.terminated, 0, self._greedy(weights)[0])
 
     def next_phi(self, weights: Array) -> Any:
         """φ(s', a') for the first greedy action under `weights`, or 0 if the episode ended."""
-        A = self.problem.n_actions
-        chosen = (jnp.arange(A) == self._next_q(weights).argmax()) & ~self.terminated
-        return self.problem.features.combine(self.next_state * A, chosen.astype(float))
+        A, action = self.problem.n_actions, jnp.where(self.terminated, -1, self._greedy(weights)[1])
+        return self.problem.features.pick(self.next_state * A, A, action)
 
-    def _next_q(self, weights: Array) -> Array:
+    def _greedy(self, weights: Array) -> tuple[Array, Array]:
         A = self.problem.n_actions
-        q = self.problem.features.products(self.next_state * A, A, weights)
-        return jnp.where(take(self.problem.allowed, self.next_state), q, -jnp.inf)
+
+        def value(a: Array) -> Array:
+            q = self.problem.features.row(self.next_state * A + a) @ weights
+            return jnp.where(take(self.problem.allowed, self.next_state, a), q, -jnp.inf)
+
+        if A > FEW_ROWS:
+            values = jax.vmap(value)(jnp.arange(A, dtype=jnp.int32))
+            return values.max(), values.argmax()
+        best, action = value(0), jnp.int32(0)
+        for a in range(1, A):
+            candidate = value(a)
+            best, action = jnp.maximum(candidate, best), jnp.where(candidate > best, a, action)
+        return best, action
 
 
 @pytree

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from qjax import checks
 from qjax.options import number
-from qjax.problems.matrices import as_array
+from qjax.problems.matrices import SparseVector, as_array, take
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Rule, Transition
+
+_UNROLLED = 16  # up to this d, a solve is written out, which halves its work
 
 
 def temporal_difference(weights: Array, target: Array, x: Transition, cell: Cell) -> Array:
@@ -50,9 +52,12 @@ class Double(Rule):
         return theta0, theta0
 
     def step(self, state: tuple[Array, Array], frozen: None, x: Transition, cell: Cell) -> tuple[Any, Any]:
-        heads = x.coin < 0.5
-        own, other = jnp.where(heads, *state), jnp.where(heads, *state[::-1])
-        move = cell.stepsize * (x.reward + cell.gamma * (x.next_phi(own) @ other) - x.phi @ own)
+        (a, b), heads = state, x.coin < 0.5
+        if isinstance(x.phi, SparseVector):  # choosing between whole vectors would cost d
+            bootstrap = jnp.where(heads, x.next_phi(a) @ b, x.next_phi(b) @ a)
+        else:
+            bootstrap = x.next_phi(jnp.where(heads, a, b)) @ jnp.where(heads, b, a)
+        move = cell.stepsize * (x.reward + cell.gamma * bootstrap - jnp.where(heads, x.phi @ a, x.phi @ b))
         return jnp.where(heads, move, 0) * x.phi, jnp.where(heads, 0, move) * x.phi
 
     def weights(self, state: tuple[Array, Array], cell: Cell) -> Array:
@@ -76,17 +81,34 @@ class Zap(Rule):
     def step(
         self, state: tuple[Array, Array], frozen: None, x: Transition, cell: Cell
     ) -> tuple[Array, Array]:
-        (theta, A), n, d = state, x.n + 1, len(state[0])
+        (theta, A), n = state, x.n + 1
         phi = as_array(x.phi)
         slope = cell.gamma * as_array(x.next_phi(theta)) - phi
         change = n**-self.exponent * (jnp.outer(phi, slope) - A)
-        # Least squares by QR. Forming ÂᵀÂ in float32 would round the ridge away.
-        system = jnp.block(
-            [[A + change, phi[:, None]], [jnp.sqrt(self.ridge) * jnp.eye(d), jnp.zeros((d, 1))]]
-        )
-        R = jnp.linalg.qr(system, mode="r")
-        direction = solve_triangular(R[:d, :d], R[:d, d])
+        direction = _ridge_solve(A + change, phi, self.ridge)
         return -cell.stepsize * (x.reward + slope @ theta) / n * direction, change
 
     def weights(self, state: tuple[Array, Array], cell: Cell) -> Array:
         return state[0]
+
+
+def _ridge_solve(A: Array, b: Array, ridge: Array) -> Array:
+    """(AᵀA + ridge · I)⁻¹Aᵀb, by modified Gram-Schmidt: forming AᵀA in float32 would round the ridge away.
+
+    With the columns of [A; √ridge I] projected out of [b; 0], its lower half is −√ridge times the answer.
+    """
+    d, root = len(b), jnp.sqrt(ridge)
+    lower = jnp.concatenate([root * jnp.eye(d), jnp.zeros((1, d))])
+    columns = jnp.concatenate([jnp.concatenate([A.T, b[None]]), lower], 1)
+
+    def project_out(column: Array, others: Array) -> Array:
+        # The division comes last because XLA does not repeat a division inside each later operation.
+        square = (column * column).sum()
+        return (square * others - (others * column).sum(1)[:, None] * column) / square
+
+    if d <= _UNROLLED:
+        for _ in range(d):
+            columns = project_out(columns[0], columns[1:])
+    else:
+        columns = jax.lax.fori_loop(0, d, lambda j, columns: project_out(take(columns, j), columns), columns)
+    return -columns[-1, d:] / root

@@ -84,8 +84,9 @@ class GreedyGQ(TwoTimescale):
     def step(self, state: State, frozen: None, x: Transition, cell: Cell) -> State:
         theta, w = state
         beta = jnp.minimum(5 * cell.stepsize, 1) if self.beta is None else self.beta
-        delta, expected = temporal_difference(theta, theta, x, cell), x.phi @ w
-        correction = cell.stepsize * cell.gamma * expected * x.next_phi(theta)
+        following, expected = x.next_phi(theta), x.phi @ w
+        delta = x.reward + cell.gamma * (following @ theta) - x.phi @ theta
+        correction = cell.stepsize * cell.gamma * expected * following
         return cell.stepsize * delta * x.phi - correction, beta * (delta - expected) * x.phi
 
 

@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr, Primitive
 
-from qjax.engine import arguments, backends, measure, slices, terms
+from qjax.engine import arguments, backends, measure, native, slices, terms
 from qjax.engine.job import BLOCK, Job, Length
 from qjax.engine.slices import MAX_LOOPS, Slice
 from qjax.exact import Reference
@@ -31,6 +32,19 @@ def available() -> int:
     if not backends.on_cpu():
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.lru_cache(32)
+def _batches_lapack(jaxpr: Jaxpr) -> bool:
+    """JAX spreads a batch of factorisations over XLA's threads and blocks one of them until it is done.
+
+    Several such calls at once can block them all, for ever. So they get one worker.
+    """
+    linear_algebra = {p for p in vars(jax.lax.linalg).values() if isinstance(p, Primitive)}
+    return any(
+        equation.primitive in linear_algebra and max(native.ranks(equation)) > 2
+        for equation in native.equations(jaxpr)
+    )
 
 
 class Runner:
@@ -50,7 +64,10 @@ class Runner:
 
         # An empty slice compiles both calls once, before the workers would each do so.
         batch, record = self._start(Part(0, slice(0, 0), plan.lane_groups[0]))
-        batch, _ = slices.advance(self._job(0), batch, Length.of(Ks[0]), Slice(*np.zeros(3, np.int32)))
+        nothing = self._job(0), batch, Length.of(Ks[0]), Slice(*np.zeros(3, np.int32))
+        if _batches_lapack(slices.advance.trace(*nothing).jaxpr.jaxpr):
+            self.plan = dataclasses.replace(plan, workers=1)
+        batch, _ = slices.advance(*nothing)
         runs = len(seeds), job.n_lanes, len(Ks)
         self.results = {name: np.empty((*runs, T + 1), x.dtype) for name, x in record.items()}
         size = sum(math.prod(leaf.shape[1:-1]) for leaf in jax.tree.leaves(batch.carries.latest.weights))
