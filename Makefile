@@ -5,7 +5,7 @@ JAX ?= jax
 BIN := $(VENV)/bin
 export MPLBACKEND := Agg
 
-.PHONY: demo test lint scripts notebooks benchmark
+.PHONY: demo test lint scripts manual benchmark
 
 demo: $(VENV)/.core
 	$(BIN)/python sweeps/demo.py
@@ -23,8 +23,9 @@ scripts: $(VENV)/.full
 	set -e; for script in $(filter-out sweeps/common.py,$(wildcard sweeps/*.py)); do \
 		echo "== $$script"; $(BIN)/python $$script --quick; done
 
-notebooks: $(VENV)/.full
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb
+manual: $(VENV)/.full
+	$(BIN)/pytest -q -n 2 tests/manual.py
+	env -u MPLBACKEND PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb
 
 benchmark: $(VENV)/.full
 	$(BIN)/python benchmarks/run.py

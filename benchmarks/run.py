@@ -63,7 +63,8 @@ def memory() -> None:
         program = f"""
 import numpy as np, qjax
 problem = qjax.problems.garnet({w.states}, {w.actions}, 5, features={w.features})
-qjax.sweep(problem, gamma={w.gammas.tolist()}, stepsize={w.stepsizes.tolist()}, K={w.K}, T={w.T}, seeds={w.seeds})
+gamma, stepsize = {w.gammas.tolist()}, {w.stepsizes.tolist()}
+qjax.sweep(problem, gamma=gamma, stepsize=stepsize, K={w.K}, T={w.T}, seeds={w.seeds})
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
         peak = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
         print(f"| {name} | {int(peak) / 1024:.0f} MiB |", flush=True)

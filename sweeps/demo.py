@@ -1,13 +1,16 @@
-"""A first sweep: which term limits Algorithm 1 on a random MDP with 16 features?"""
+"""A first sweep: which term limits Algorithm 1 on a random MDP whose states are aggregated in pairs?"""
 
 import common
 
 import qjax
 
 options = common.options()
-problem = qjax.problems.garnet(states=10, actions=2, branching=3, features=16)
+problem = qjax.problems.garnet(states=12, actions=2, branching=3)
+# Aggregate states of like value, two to a group.
+rank = qjax.exact.optimal_q(problem, 0.8).max(1).argsort().argsort()
+problem = problem.with_features(qjax.features.aggregation(problem, rank // 2))
 ds = qjax.sweep(
-    problem, gamma=0.8, stepsize=[0.03, 0.3], K=[1000, 100_000], T=30, seeds=4 if options.quick else 16
+    problem, gamma=0.8, stepsize=[0.003, 0.3], K=[1000, 30_000], T=30, seeds=4 if options.quick else 16
 )
 
 final = (

@@ -53,8 +53,8 @@ def _with_lanes(job: Job, increment: Any) -> Any:
     if isinstance(increment, SparseVector):
         if increment.index.mapped:
             raise TypeError(
-                f"the rule {job.rule.name} breaks the protocol: step returned a sparse increment whose indices "
-                "depend on the weights; use x.next_phi, or make it dense with qjax.rules.as_array"
+                f"the rule {job.rule.name} breaks the protocol: step returned a sparse increment whose "
+                "indices depend on the weights; use x.next_phi, or make it dense with qjax.rules.as_array"
             )
         return SparseVector(increment.index.array, _with_lanes(job, increment.value), increment.size)
     if isinstance(increment, Overwrite):

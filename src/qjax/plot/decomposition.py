@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +20,6 @@ _PANELS = {
     "E3": ("E3_bound", "E3: noise"),
     "E4": ("E4_bound", "E4: approximation"),
 }
-_BOOKKEEPING = "samples", "last_t", "rule_options", "stepsize_value", "K_value"
-_MAX_CURVES = 16
 _DECADES = 12  # shown below the largest value, since E2 and its bound fall without limit
 
 
@@ -36,39 +33,24 @@ def terms(ds: xr.Dataset, x: str = "t", **selection: Any) -> Figure:
     """
     import matplotlib.pyplot as plt
 
+    if not isinstance(ds, xr.Dataset):
+        raise TypeError(
+            f"ds must be the Dataset of a sweep, not a {type(ds).__name__}; of a tree, pass a rule's .dataset"
+        )
     if "E1" not in ds:
-        raise ValueError(f"ds has no terms E1–E4: {ds.attrs.get('omitted') or ds.attrs.get('failed')}")
+        raise ValueError(
+            f"ds has no terms E1–E4: {ds.attrs.get('omitted') or ds.attrs.get('failed')}; use plot.curves"
+        )
     ds = ds.sel(selection)
-    axes = [str(name) for name in ds.error.dims if name != "seed"]
-    if x not in axes:
-        raise ValueError(f"x is {x!r}; it must be one of {', '.join(axes)}")
-    if x != "t" and "t" in axes:
-        ds = ds.sel(t=ds.last_t)
-    ds = ds.squeeze(
-        [name for name in ds.error.dims if name not in (x, "seed") and ds.sizes[name] == 1]
-    ).sortby(x)
-    varying = [str(name) for name in ds.error.dims if name not in (x, "seed")]
-    cells = list(itertools.product(*(range(ds.sizes[name]) for name in varying)))
-    if len(cells) > _MAX_CURVES:
-        # Too many to tell apart: keep the ends of each axis.
-        cells = list(itertools.product(*((0, ds.sizes[name] - 1) for name in varying)))
-
+    split = marks.Curves(ds, x)
     figure, grid = plt.subplots(2, 3, figsize=(11, 6.2), layout="constrained")
     *panels, key = grid.flat
-    curves = [ds.isel(dict(zip(varying, cell, strict=True))) for cell in cells]
-    colours = marks.colours(len(curves))
     for ax, (name, (bound, title)) in zip(panels, _PANELS.items(), strict=True):
-        ax.set(
-            title=title, xlabel=marks.SYMBOLS.get(x, x), xscale="log" if x in ("K", "stepsize") else "linear"
-        )
-        _panel(ax, curves, colours, x, name, bound)
-
-    labels = [marks.describe(curve, varying) for curve in curves] if varying else []
-    _key(key, dict(zip(labels, colours, strict=False)), ds)
-    fixed = [str(name) for name in ds.coords if ds[name].ndim == 0 and name not in _BOOKKEEPING]
-    total = int(np.prod([ds.sizes[name] for name in varying]))
-    shown = f" ({len(curves)} of {total} settings shown)" if len(curves) < total else ""
-    figure.suptitle(marks.describe(ds, fixed) + shown)
+        ax.set_title(title)
+        marks.label_x(ax, x)
+        _panel(ax, split.curves, split.colours, x, name, bound)
+    _key(key, {label: colour for label, colour in zip(split.labels, split.colours, strict=True) if label}, ds)
+    figure.suptitle(split.title)
     return figure
 
 
@@ -76,7 +58,7 @@ def _panel(ax: Axes, curves: list[xr.Dataset], colours: list[Any], x: str, name:
     means: list[np.ndarray] = []
     bounds: list[np.ndarray] = []
     for curve, colour in zip(curves, colours, strict=True):
-        along = curve.coords.get(f"{x}_value", curve[x]).values
+        along = marks.positions(curve, x)
         means.append(mean := marks.band(ax, along, curve[name], colour))
         if bound not in curve or curve[bound].isnull().all():
             continue

@@ -1,7 +1,9 @@
-"""What the plots share: colours, a curve with its band over seeds, and picking one curve's data."""
+"""What the plots share: colours, a curve with its band over seeds, and the split into curves."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,24 +15,71 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 SYMBOLS = {"gamma": "γ", "stepsize": "α"}
+_BOOKKEEPING = "samples", "last_t", "rule_options", "stepsize_value", "K_value"
+_MAX_CURVES = 16
 
 
-def colours(count: int) -> list[Any]:
+class Curves:
+    """Results split into a curve along `x` for each of their other settings."""
+
+    def __init__(self, data: Any, x: str) -> None:
+        dims = [
+            str(name)
+            for name in (data.error if isinstance(data, xr.Dataset) else data).dims
+            if name != "seed"
+        ]
+        if x not in dims:
+            raise ValueError(f"x is {x!r}; it must be one of {', '.join(dims)}")
+        if x != "t" and "t" in dims:
+            # Under an equal budget each K ends at its own t.
+            ends = np.minimum(data.last_t, data.t.max()) if "last_t" in data.coords else data.t.max()
+            data = data.sel(t=ends.min() if ends.min() == ends.max() else ends)
+        data = data.squeeze([name for name in dims if name != x and data.sizes.get(name) == 1])
+        if data[x].dtype.kind != "U":
+            data = data.sortby(x)
+        varying = [name for name in dims if name != x and name in data.dims]
+        every = [range(data.sizes[name]) for name in varying]
+        total = math.prod(map(len, every))
+        # Of too many to tell apart, keep the ends of each axis.
+        cells = itertools.product(*(every if total <= _MAX_CURVES else ((r[0], r[-1]) for r in every)))
+        self.curves = [data.isel(dict(zip(varying, cell, strict=True))) for cell in cells]
+        self.labels = [_describe(curve, varying) for curve in self.curves]
+        self.colours = _colours(len(self.curves))
+        fixed = [str(name) for name in data.coords if data[name].ndim == 0 and name not in _BOOKKEEPING]
+        shown = f" ({len(self.curves)} of {total} settings shown)" if len(self.curves) < total else ""
+        self.title = _describe(data, fixed) + shown
+
+
+def _colours(count: int) -> list[Any]:
     from matplotlib import colormaps
 
-    return (
-        list(COLOURS[:count])
-        if count <= len(COLOURS)
-        else list(colormaps["viridis"](np.linspace(0, 0.9, count)))
+    return list(
+        COLOURS[:count] if count <= len(COLOURS) else colormaps["viridis"](np.linspace(0, 0.9, count))
     )
 
 
-def describe(data: xr.Dataset | xr.DataArray, names: list[str]) -> str:
-    """Such as "γ = 0.9, K = 100", for scalar coordinates. It is escaped, so that a label stays text."""
+def _describe(data: Any, names: list[str]) -> str:
+    """Such as "γ = 0.9, K = 100", for scalar coordinates."""
     values = {SYMBOLS.get(name, name): data[name].item() for name in names}
     formats = {str: "{}: {}", int: "{} = {:,}", float: "{} = {:.4g}"}
-    parts = (formats[type(value)].format(name, value) for name, value in values.items())
-    return ", ".join(parts).replace("$", r"\$")
+    return as_text(", ".join(formats[type(value)].format(name, value) for name, value in values.items()))
+
+
+def as_text(label: str) -> str:
+    """Escaped, so that matplotlib does not read a user's label as mathematics."""
+    return label.replace("$", r"\$")
+
+
+def positions(curve: Any, x: str) -> np.ndarray:
+    """A curve's horizontal coordinates. Labelled stepsizes and K stand at their values."""
+    values = curve.coords.get(f"{x}_value", curve[x]).values
+    return np.array([as_text(label) for label in values.tolist()]) if values.dtype.kind in "UO" else values
+
+
+def label_x(ax: Axes, x: str) -> None:
+    ax.set_xlabel(as_text(SYMBOLS.get(x, x)))
+    if x in ("K", "stepsize"):
+        ax.set_xscale("log")
 
 
 def band(ax: Axes, x: np.ndarray, values: xr.DataArray, colour: Any) -> np.ndarray:

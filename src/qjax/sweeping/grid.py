@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from qjax import checks, exact
 from qjax.engine import arguments, slices, terms
