@@ -4,7 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 _unconfirmed: list[str] = []
 
@@ -30,3 +32,8 @@ def verdict(claim: str, holds: object) -> None:
     if not holds:
         _unconfirmed.append(claim)
     print(f"{'CONFIRMED' if holds else 'NOT CONFIRMED'}: {claim}")
+
+
+def slope(x: ArrayLike, y: ArrayLike) -> float:
+    """The least-squares slope of y on x. Pass logarithms to fit a rate."""
+    return float(np.polyfit(np.asarray(x, float), np.asarray(y, float), 1)[0])
