@@ -167,6 +167,25 @@ def test_bad_arguments_are_refused_before_compiling(arguments, message, compilat
     assert not seen
 
 
+def test_a_rule_whose_state_cannot_fit_is_refused(compilations):
+    with (
+        compilations() as seen,
+        pytest.raises(ValueError, match=r"running the rule zap would take [\d,.]+ GiB"),
+    ):
+        qjax.sweep(qjax.problems.garnet(1, 200_000, 1), gamma=0, stepsize=1, K=1, T=1, seeds=1, rule="zap")
+    assert not seen
+
+
+def test_factorisations_in_each_cell_get_one_worker(monkeypatch):
+    """Several at once can block every one of XLA's threads."""
+    sizes, pool = [], workers.ThreadPoolExecutor
+    monkeypatch.setattr(workers, "available", lambda: 3)
+    monkeypatch.setattr(workers, "ThreadPoolExecutor", lambda n, name: sizes.append(n) or pool(n, name))
+    for metrics in ([], ["policy_loss"]):
+        qjax.sweep(PROBLEM, **AXES | {"T": 1}, seeds=2, metrics=metrics)
+    assert sizes == [3, 1]
+
+
 def test_qjax_changes_no_global_setting():
     program = """
 import os, jax, matplotlib, numpy

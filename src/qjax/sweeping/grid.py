@@ -6,13 +6,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 from tqdm import tqdm
 
 from qjax import checks, exact
-from qjax.engine import arguments, slices, terms
+from qjax.engine import arguments, terms
 from qjax.engine.job import Job
 from qjax.metrics import resolve as resolve_metrics
 from qjax.rules import catalogue
@@ -64,16 +63,15 @@ def sweep(
     todo = list(tasks.split(problem, rules, gamma, stepsize, K, T, samples))
     _require_room(todo, len(seeds), len(named))
 
-    # Every job is built, and every rule tried, before any is run: a late refusal would lose the rest.
+    # Every job is built and planned before any is run: a late refusal would lose the rest.
     jobs = [_job(task, theta0, backend, named) for task in todo]
-    if len(rules) > 1:
-        for job in {task.names["rule"]: job for task, job in zip(todo, jobs, strict=True)}.values():
-            jax.eval_shape(slices.start, job.select(np.zeros(1, int)), np.zeros(1, np.uint32), 0)
+    plans = [parts.plan(job, len(seeds), workers.available()) for job in jobs]
 
     total = len(seeds) * sum(task.cells // len(task.Ks) * sum(task.Ks.tolist()) * task.T for task in todo)
     with tqdm(total=total, unit=" updates", unit_scale=True, delay=0.5, disable=not progress) as bar:
         pieces = {
-            task.place: _run(task, job, np.asarray(seeds), bar) for task, job in zip(todo, jobs, strict=True)
+            task.place: _run(task, job, plan, np.asarray(seeds), bar)
+            for task, job, plan in zip(todo, jobs, plans, strict=True)
         }
     for reason in {piece.attrs["omitted"] for piece in pieces.values() if "omitted" in piece.attrs}:
         warnings.warn(reason, stacklevel=2)
@@ -87,8 +85,8 @@ def _job(task: Task, theta0: Any, backend: str, named: Any) -> Job:
     return arguments.measured(job, exact.reference(task.model, task.gamma), named)
 
 
-def _run(task: Task, job: Job, seeds: np.ndarray, bar: tqdm) -> xr.Dataset:
-    runner = workers.Runner(job, parts.plan(job, len(seeds), workers.available()), seeds, task.Ks, task.T)
+def _run(task: Task, job: Job, plan: parts.Plan, seeds: np.ndarray, bar: tqdm) -> xr.Dataset:
+    runner = workers.Runner(job, plan, seeds, task.Ks, task.T)
 
     def label() -> xr.Dataset:
         """The Dataset, around the arrays that the workers are filling."""

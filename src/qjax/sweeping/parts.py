@@ -8,9 +8,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from qjax.engine import arguments, backends
+from qjax import checks
+from qjax.engine import arguments, backends, slices
 from qjax.engine.job import BLOCK, Job
 from qjax.engine.slices import MAX_LOOPS
 
@@ -52,17 +54,20 @@ class Plan:
 
 
 def plan(job: Job, n_seeds: int, workers: int) -> Plan:
-    problem, cpu = job.problem, backends.on_cpu()
-    lane_bytes = arguments.float_type().itemsize * (
-        8 * (problem.allowed.size + job.n_weights) + 10 * MAX_LOOPS
-    )
+    """This traces the rule, so it also refuses one that breaks the protocol."""
+    one_lane = slices.start.eval_shape(job.select(np.zeros(1, int)), np.zeros(1, np.uint32), np.int32(0))
+    carry, record = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in one_lane)
+    tables = job.problem.allowed.size * arguments.float_type().itemsize
+    lane_bytes = 4 * carry + 8 * tables + 2 * MAX_LOOPS * record  # with room for copies and scratch
+
+    cpu = backends.on_cpu()
     runs = max(1, (_PART_BYTES if cpu else 32 * _PART_BYTES) // lane_bytes)
-    groups = (
-        math.ceil(job.n_lanes / min(runs, _CPU_LANES if cpu else runs)) if job.shares_paths else job.n_lanes
-    )
-    width = math.ceil(job.n_lanes / groups)
+    widest = min(runs, _CPU_LANES if cpu else runs) if job.shares_paths else 1
+    width = math.ceil(job.n_lanes / math.ceil(job.n_lanes / widest))
     if cpu:
-        slots = min(max(1, runs // width), _CPU_SLOTS)
-    else:
-        slots = min(max(1, runs // (width + 8 * BLOCK * 4 // lane_bytes)), n_seeds)
+        slots = min(runs // width, _CPU_SLOTS)
+        size = min(workers, n_seeds * job.n_lanes) * slots * width * lane_bytes
+        checks.fits_in_memory(f"running the rule {job.rule.name}", size, "use fewer features or cores")
+    else:  # every slot's block of the path is held at once
+        slots = min(max(1, runs * lane_bytes // (width * lane_bytes + 32 * BLOCK)), n_seeds)
     return Plan(slots, width, workers, n_seeds, job.n_lanes)
