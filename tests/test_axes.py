@@ -71,6 +71,24 @@ def test_an_equal_budget_gives_each_K_its_own_T():
     assert np.isfinite(final.error).all()
     assert ds.error.sel(K=30, t=slice(3, None)).isnull().all()
     assert_same_weights(cell(ds).weights, weights(T=8))
+    wild = qjax.sweep(PROBLEM, **BASE | {"T": None, "stepsize": [0.1, 1e9]}, samples=60)
+    np.testing.assert_array_equal(wild.diverged.isel(t=-1), wild.sel(t=wild.last_t).error == np.inf)
+    assert wild.diverged.any()
+
+
+def test_the_problem_may_depend_on_gamma():
+    ds = qjax.sweep(lambda gamma: random_mdp(round(10 * gamma)).problem, **BASE)
+    assert_same_weights(cell(ds, gamma=0.5).weights, weights(random_mdp(5).problem, gamma=0.5))
+    assert_same_weights(cell(ds).weights, weights(random_mdp(9).problem))
+
+
+def test_each_rule_may_have_its_own_start():
+    scaled = rules.AnyFunction(lambda theta, pair: theta["gain"] * pair.phi[0])
+    tree = qjax.sweep(
+        PROBLEM, **BASE, rule={"own": scaled, "linear": "projection"}, theta0={"own": {"gain": 2.0}}
+    )
+    assert_same_weights(cell(tree["own"].dataset).weights, weights(rule=scaled, theta0={"gain": 2.0})["gain"])
+    assert_same_weights(cell(tree["linear"].dataset).weights, weights())
 
 
 @pytest.mark.parametrize("budget", [{"T": 3}, {"T": None, "samples": 60}])

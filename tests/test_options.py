@@ -162,3 +162,22 @@ def test_sampled_moments_match_the_exact_ones_and_need_the_markov_dependence():
     assert standard_errors(rules.Markov(), iid=False).max() < 4
     assert standard_errors(rules.IID(), iid=True).max() < 4
     assert standard_errors(rules.IID(), iid=False).max() > 10
+
+
+def test_a_schedules_own_parameters_have_gradients():
+    problem, settings = random_mdp(0).problem, {"gamma": 0.8, "K": 20, "T": 2}
+    falling = rules.TruncatedTarget(schedule=rules.Polynomial())
+    closed_over = jax.grad(
+        lambda a: qjax.solve(problem, KEY, stepsize=lambda k: a / (1 + k), **settings).weights[0]
+    )
+    scaled = jax.grad(lambda a: qjax.solve(problem, KEY, stepsize=a, rule=falling, **settings).weights[0])
+    assert closed_over(0.3).item() == pytest.approx(scaled(0.3).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["fitted", rules.Target(sampling=rules.Boltzmann())])
+def test_sampling_schemes_take_a_traced_problem(rule):
+    def weights(problem):
+        return qjax.solve(problem, KEY, gamma=0.8, stepsize=0.1, K=200, T=2, rule=rule).weights
+
+    problems = [random_mdp(seed).problem for seed in (0, 1)]
+    assert_same_weights(jax.jit(jax.vmap(weights))(qjax.problems.stack(problems))[1], weights(problems[1]))

@@ -14,6 +14,7 @@ from oracles import assert_same_weights, random_mdp
 
 import qjax
 from qjax import rules
+from qjax.problems.matrices import SparseVector
 
 KEY = jax.random.key(2)
 GAMMA, STEPSIZE, K, T = 0.8, 0.05, 2100, 2  # the second inner loop crosses a block's end
@@ -215,6 +216,9 @@ def test_a_broken_protocol_is_named_before_compiling(methods, message, compilati
         (rules.Regularized(qjax.Axis([1, 2])), "eta is an Axis, but solve makes one run"),
         (rules.Regularized(qjax.Axis([1, np.nan])), "eta[1] is nan"),
         (rules.Target(schedule=0.5), "schedule must be a function"),
+        (rules.Target(schedule=lambda k: -0.1), "the schedule at step 0 is -0.1"),
+        (rules.Target(schedule=lambda problem, gamma: 0.1), "goes in a dict"),
+        (rules.Target(warm_start=qjax.Axis([0, 1])), "warm_start is a static field"),
         (rules.Target(sampling="iid"), "sampling must be"),
         (rules.Target(sampling=rules.EpsilonGreedy(2)), "epsilon is 2"),
         (rules.Target, "an instance of"),
@@ -232,3 +236,18 @@ def test_rules_with_like_fields_never_share_compiled_code():
     alike = [rules.SemiGradient(), rules.Double(), rules.EpsilonGreedy(), rules.Boltzmann()]
     structures = list(map(jax.tree.structure, alike))
     assert [structures.count(structure) for structure in structures] == [1] * 4
+
+
+@pytest.mark.parametrize("width", [1, 3, 12])
+def test_a_sparse_row_has_the_arithmetic_of_a_dense_one(width):
+    rng = np.random.default_rng(width)
+    row = SparseVector(jnp.array(rng.integers(5, size=width)), jnp.array(rng.normal(size=width)), 5)
+    dense = np.bincount(row.index, row.value, 5)
+    M, v = jnp.array(rng.normal(size=(5, 5))), jnp.array(rng.uniform(1, 2, 5))
+    for formula in [
+        lambda x: M @ x + x @ M + (v @ x) * (x @ x),
+        lambda x: x * v - 2 * x / v + x * x / 3,
+        lambda x: v - x + (x - x * v) + x**2 + x[1],
+        lambda x: x * M + (x + M) + x[:, None] * v,
+    ]:
+        np.testing.assert_allclose(rules.as_array(formula(row)), formula(dense), rtol=1e-4, atol=1e-4)

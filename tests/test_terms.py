@@ -133,7 +133,7 @@ def test_traced_settings_need_a_reference():
 
     with pytest.raises(TypeError, match="pass reference="):
         jax.jit(errors)(mdps[0].problem, 0.9, None)
-    with pytest.raises(ValueError, match=r"reference.gamma\[0\] is 0.5"):
+    with pytest.raises(ValueError, match="made for other gamma"):
         errors(mdps[0].problem, 0.9, qjax.exact.reference(mdps[0].problem, 0.5))
     cases = [(mdp.problem, 0.9, qjax.exact.reference(mdp.problem, 0.9)) for mdp in mdps]
     batched = jax.vmap(errors)(*jax.tree.map(lambda *leaves: np.stack(leaves), *cases))
@@ -151,3 +151,23 @@ def test_the_terms_have_gradients():
         assert jax.grad(total)(0.1).item() == pytest.approx(
             (total(0.1 + 1e-7) - total(0.1 - 1e-7)).item() / 2e-7, rel=1e-5
         )
+
+
+def test_a_reference_serves_only_its_own_problem():
+    problem, settings = random_mdp(0).problem, {"stepsize": [0.1, 0.2], "K": [5, 9], "T": 2}
+    reference, other_features = qjax.exact.reference(problem, 0.9), problem.with_features(random_mdp(1).phi)
+
+    def last(problem, gamma):
+        grid = qjax.solve_grid(problem, KEYS, gamma=gamma, **settings, reference=reference)
+        return jnp.stack([grid.error, grid.E3])[..., -1].mean((1, 2, 3, 4))
+
+    for other, reason in [(random_mdp(1).problem, "other rewards"), (other_features, "other features")]:
+        with pytest.raises(ValueError, match=reason):
+            last(other, 0.9)
+    traced = jax.jit(last)
+    spoiled = [
+        jnp.isnan(traced(*case)).tolist() for case in [(problem, 0.9), (other_features, 0.9), (problem, 0.5)]
+    ]
+    assert spoiled == [[False, False], [False, True], [True, True]]
+    with pytest.raises(TypeError, match="no derivative in gamma"):
+        jax.jacrev(traced, 1)(problem, 0.9)

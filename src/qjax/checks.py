@@ -1,5 +1,6 @@
 """Argument checks. Every refusal names the argument, the index and the value."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -139,6 +140,15 @@ def distinct_axis(name: str, value: Any, check: Check) -> np.ndarray:
     first = np.isin(np.arange(len(values)), np.unique(values, return_index=True)[1])
     require(name, values, first, "different from the values before it")
     return values
+
+
+def takes(function: Any, arguments: int) -> bool:
+    """Whether `function` can be called with that many positional arguments."""
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    return True
 
 
 def fits_in_memory(what: str, size: float, advice: str) -> None:

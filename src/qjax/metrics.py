@@ -16,7 +16,8 @@ from qjax.pytrees import Array, pytree
 
 RESERVED = frozenset(
     """seed stepsize gamma K t feature rule problem samples last_t stepsize_value K_value theta0 weights error
-    diverged in_theorem vacuous vacuous_above bound E1 E2 E3 E4 E1_bound E2_bound E3_bound E4_bound""".split()
+    diverged in_theorem vacuous vacuous_above bound E1 E2 E3 E4 E1_bound E2_bound E3_bound E4_bound
+    parameter rule_options""".split()
 )
 _MAX_DIRECT_STATES = 256
 
@@ -60,9 +61,14 @@ class Estimate:
 Metric = Callable[[Estimate], Array]
 
 
+def _root(square: Array) -> Array:
+    """A square root whose gradient at 0 is 0, not NaN."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
 def d_norm_error(e: Estimate) -> Array:
     """‖Q̂ − Q*‖_D."""
-    return jnp.sqrt(jnp.sum(e.law * (e.q - e.optimal) ** 2))
+    return _root(jnp.sum(e.law * (e.q - e.optimal) ** 2))
 
 
 def bellman_residual(e: Estimate) -> Array:
@@ -72,7 +78,7 @@ def bellman_residual(e: Estimate) -> Array:
 
 def weight_norm(e: Estimate) -> Array:
     """‖θ̂‖₂."""
-    return jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(e.weights)))
+    return _root(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(e.weights)))
 
 
 def fixed_point_distance(e: Estimate) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from qjax import checks
@@ -43,6 +44,13 @@ def checked(options: T) -> T:
     """A copy whose numbers are checked and in float64, and whose axes are named."""
 
     def check_field(field: dataclasses.Field[Any], value: Any) -> Any:
+        if field.metadata.get("static"):
+            if isinstance(value, Axis) or not isinstance(value, Hashable):
+                raise TypeError(
+                    f"{field.name} is a static field, which takes neither an Axis nor an array or list; "
+                    "to compare its values, pass a dict of rules"
+                )
+            return value
         check = field.metadata.get("check", checks.finite)
         if isinstance(value, Options):
             return checked(value)
@@ -54,16 +62,12 @@ def checked(options: T) -> T:
                 "a field that holds anything else is declared with qjax.rules.static()"
             )
         if "check" not in field.metadata:
-            return checks.or_traced(check)(field.name, value)[()]
+            return value if checks.is_traced(value) else check(field.name, value)[()]
         array = checks.or_traced(check)(field.name, value)
         if array.ndim:
             raise ValueError(f"{field.name} must be one number; to sweep it, pass qjax.Axis([...])")
         return array[()]
 
     values = ((field, getattr(options, field.name)) for field in dataclasses.fields(options))
-    changes = {
-        f.name: check_field(f, value)
-        for f, value in values
-        if value is not None and not f.metadata.get("static")
-    }
+    changes = {field.name: check_field(field, value) for field, value in values if value is not None}
     return dataclasses.replace(options, **changes)

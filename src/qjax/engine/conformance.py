@@ -55,11 +55,18 @@ def _exercise(rule: Rule, cell: Cell, theta0: Any) -> None:
     index, zero = cell.common(jnp.int32(0)), jnp.zeros(())
     x = Transition(problem, index, index, zero, index, zero > 0, zero, zero)
     try:
-        require_like("step", state, rule.step(state, restarted[1], x, cell), skippable=True)
+        increments = rule.step(state, restarted[1], x, cell)
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         raise refuse(
             "step", "uses a traced value in an `if` or in NumPy; use jnp.where and jax.numpy"
         ) from error
+    except TypeError as error:
+        error.add_note(
+            f"In the step of the rule {rule.name}: numeric fields are traced floats unless declared with "
+            "qjax.rules.static(), and jax.numpy functions need qjax.rules.as_array(x.phi)."
+        )
+        raise
+    require_like("step", state, increments, skippable=True)
 
     weights = rule.weights(state, cell)
     if type(rule).table is Rule.table and getattr(weights, "shape", None) != (problem.n_features,):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks, exact
-from qjax.engine import arguments, backends, loops, measure, terms
+from qjax.engine import arguments, backends, loops, measure, references, terms
 from qjax.engine.derivatives import differentiable
 from qjax.engine.job import Job, Length
 from qjax.metrics import resolve as resolve_metrics
@@ -81,8 +81,8 @@ def solve(
     stepsize = checks.scalar("stepsize", stepsize, arguments.stepsizes)
     K, T = checks.scalar("K", K, arguments.lengths), checks.count("T", T, 0, checks.MAX_T)
     rule = catalogue.resolve(rule, radius, schedule)
-    for name in arguments.rule_axes(rule):
-        raise ValueError(f"{name} is an Axis, but solve makes one run; use solve_grid or sweep")
+    if swept := arguments.rule_axes(rule):
+        raise ValueError(f"{next(iter(swept))} is an Axis, but solve makes one run; use solve_grid or sweep")
     job = arguments.build_job(problem, rule, stepsize[None, None], gamma[None], theta0, backend)
     size = 2 * (T + 1) * job.n_weights * arguments.float_type().itemsize
     checks.fits_in_memory(f"the history of T = {T:,} inner loops", size, "lower T")
@@ -130,26 +130,26 @@ def solve_grid(
     require_problem(problem)
     size = 2 * runs * ((6 + len(named)) * (T + 1) + problem.n_features) * arguments.float_type().itemsize
     checks.fits_in_memory(f"the results of {runs:,} runs with T = {T:,}", size, "use fewer keys or settings")
-    job = arguments.build_job(problem, rule, stepsize[:, None], gamma, theta0, backend)
-    job = arguments.measured(job, _matching_reference(problem, gamma, reference), named)
-    return differentiable(_GridSolver(shape), job, words, K, T)
-
-
-def _matching_reference(problem: Problem, gamma: Array, reference: Any) -> exact.Reference:
     if reference is None:
-        if checks.is_traced(problem, gamma):
-            raise TypeError(
-                "the problem or gamma is traced, so pass reference=qjax.exact.reference(problem, gamma), "
-                "computed outside the transformation"
-            )
-        return exact.reference(problem, gamma)
-    if not isinstance(reference, exact.Reference):
-        raise TypeError(f"reference must come from qjax.exact.reference, not {reference!r:.80}")
-    checks.shaped("reference.optimal", reference.optimal, (problem.allowed.size, len(gamma)))
-    if not checks.is_traced(gamma, reference.gamma):
-        same = np.abs(gamma - np.asarray(reference.gamma)) < 1e-7
-        checks.require("reference.gamma", reference.gamma, same, f"the same as gamma, {gamma}")
-    return reference
+        reference = references.build(problem, gamma)
+        fits: Any = True, True
+    else:
+        problem, gamma = references.held_constant((problem, gamma))
+        fits = references.fits(reference, problem, gamma)
+    job = arguments.build_job(problem, rule, stepsize[:, None], gamma, theta0, backend)
+    grid = differentiable(_GridSolver(shape), arguments.measured(job, reference, named), words, K, T)
+    if not checks.is_traced(fits):
+        return grid
+
+    # A traced mismatch cannot be refused, so what it would falsify is NaN.
+    def spoiled(fields: tuple[str, ...], ok: Array) -> dict[str, Any]:
+        return jax.tree.map(
+            lambda x: jnp.where(ok, x, jnp.nan), {name: getattr(grid, name) for name in fields}
+        )
+
+    return grid._replace(
+        **spoiled(("error", "E1", "metrics"), fits[0]), **spoiled(("E2", "E3", "E4"), fits[0] & fits[1])
+    )
 
 
 def _solve(job: Job, source: Source, K: Length | int, T: int) -> Run:

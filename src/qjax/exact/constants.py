@@ -27,12 +27,27 @@ class Reference:
     reward: Array  # [pair]
     law: Array  # [pair]: the diagonal of D
     transition: Matrix  # [pair, s'], without the outcomes that end an episode
+    signature: dict[str, Array]
     projection: Projection | None  # None where it is too costly: E1–E4 are then not measured
 
     def select(self, columns: Array) -> Reference:
         """The reference for these of its discounts."""
         chosen = {name: getattr(self, name)[..., columns] for name in self.BY_GAMMA}
         return dataclasses.replace(self, **chosen)
+
+
+def signature(problem: Problem) -> dict[str, Array]:
+    """A few numbers a pair that tell one problem from another. The problem may be traced."""
+    probe = np.cos(np.arange(problem.n_features))
+    features = problem.features if checks.is_traced(problem.features) else problem.features.to_host()
+    successor = (problem.next_state * 37 % 101 + 50) * ~problem.terminated
+    return {
+        "rewards": (problem.probability * problem.reward).sum(-1),
+        "transitions": (problem.probability * successor).sum(-1),
+        "behavior": problem.behavior,
+        "starts": problem.initial,
+        "features": features @ probe,
+    }
 
 
 def reference(problem: Problem | Model, gamma: Any) -> Reference:
@@ -54,5 +69,6 @@ def reference(problem: Problem | Model, gamma: Any) -> Reference:
         reward=model.reward.ravel(),
         law=model.law,
         transition=Dense(P.toarray()) if 8 * width >= P.shape[1] else Sparse.from_scipy(P, width),
+        signature=signature(model.problem),
         projection=projection,
     )

@@ -37,11 +37,11 @@ def terms(ds: xr.Dataset, x: str = "t", **selection: Any) -> Figure:
         raise TypeError(
             f"ds must be the Dataset of a sweep, not a {type(ds).__name__}; of a tree, pass a rule's .dataset"
         )
-    if "E1" not in ds:
+    ds = ds.sel(selection)
+    if "E1" not in ds or ds.E1.isnull().all():
         raise ValueError(
             f"ds has no terms E1–E4: {ds.attrs.get('omitted') or ds.attrs.get('failed')}; use plot.curves"
         )
-    ds = ds.sel(selection)
     split = marks.Curves(ds, x)
     figure, grid = plt.subplots(2, 3, figsize=(11, 6.2), layout="constrained")
     *panels, key = grid.flat

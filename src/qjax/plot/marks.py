@@ -35,14 +35,14 @@ class Curves:
             ends = np.minimum(data.last_t, data.t.max()) if "last_t" in data.coords else data.t.max()
             data = data.sel(t=ends.min() if ends.min() == ends.max() else ends)
         data = data.squeeze([name for name in dims if name != x and data.sizes.get(name) == 1])
-        if data[x].dtype.kind != "U":
-            data = data.sortby(x)
         varying = [name for name in dims if name != x and name in data.dims]
         every = [range(data.sizes[name]) for name in varying]
         total = math.prod(map(len, every))
         # Of too many to tell apart, keep the ends of each axis.
         cells = itertools.product(*(every if total <= _MAX_CURVES else ((r[0], r[-1]) for r in every)))
         self.curves = [data.isel(dict(zip(varying, cell, strict=True))) for cell in cells]
+        if positions(self.curves[0], x).dtype.kind != "U":
+            self.curves = [curve.isel({x: positions(curve, x).argsort()}) for curve in self.curves]
         self.labels = [_describe(curve, varying) for curve in self.curves]
         self.colours = _colours(len(self.curves))
         fixed = [str(name) for name in data.coords if data[name].ndim == 0 and name not in _BOOKKEEPING]

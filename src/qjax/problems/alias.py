@@ -40,12 +40,17 @@ class AliasTable:
         # A full cell is its own alias, so its threshold does not matter.
         threshold = np.arange(len(item)) % width * capacity + kept % capacity
 
-        cells = np.zeros((rows * max(2, padded_width(columns)), 5), np.uint32)
+        cells = cls.blank(rows, columns).cells
         for i, column in enumerate(
             [threshold, item, label.ravel()[item], item[alias], label.ravel()[item[alias]]]
         ):
             cells[: len(item), i] = column
         return cls(cells, np.array(width.bit_length() - 1, np.uint32))
+
+    @classmethod
+    def blank(cls, rows: int, columns: int) -> AliasTable:
+        """Zeros, in the shapes that `build` gives."""
+        return cls(np.zeros((rows * max(2, padded_width(columns)), 5), np.uint32), np.zeros((), np.uint32))
 
     def pick(self, row: Array, bits: Array) -> tuple[Array, Array]:
         """The item that 32 random bits pick from a row, and its label."""

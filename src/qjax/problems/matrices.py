@@ -53,20 +53,38 @@ class SparseVector:
 
     __array_ufunc__ = None  # NumPy scalars then defer to the operators below
 
-    def __matmul__(self, weights: Array) -> Array:
+    def __matmul__(self, other: Any) -> Array:
+        other = jnp.asarray(as_array(other))
         if len(self.index) > FEW_ROWS:
-            return jnp.sum(self.value * weights.at[self.index].get(mode="clip"))
-        return sum(self.value[i] * take(weights, self.index[i]) for i in range(len(self.index)))
+            return (self.value * other.at[self.index].get(mode="clip").T).sum(-1)
+        return sum(self.value[i] * take(other, self.index[i]) for i in range(len(self.index)))
 
-    def __mul__(self, factor: Array) -> SparseVector:
-        return SparseVector(self.index, self.value * factor, self.size)
+    def __rmatmul__(self, other: Array) -> Array:
+        return self @ other.T
+
+    def __mul__(self, factor: Any) -> Any:
+        factor = jnp.asarray(as_array(factor))
+        if factor.shape not in ((), (self.size,)):
+            return as_array(self) * factor
+        return SparseVector(
+            self.index, self.value * (factor[self.index] if factor.ndim else factor), self.size
+        )
+
+    def __truediv__(self, divisor: Any) -> Any:
+        return self * (1 / as_array(divisor))
+
+    def __pow__(self, exponent: Array) -> Array:
+        return as_array(self) ** exponent
+
+    def __getitem__(self, index: Any) -> Array:
+        return as_array(self)[index]
 
     def __neg__(self) -> SparseVector:
         return self * -1
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, SparseVector):
-            return jnp.broadcast_to(other, (self.size,)).at[self.index].add(self.value)
+            return as_array(self) + other
         return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), self, other)
 
     def __sub__(self, other: Any) -> Any:
@@ -75,12 +93,14 @@ class SparseVector:
     def __rsub__(self, other: Any) -> Any:
         return -self + other
 
-    __rmul__, __radd__, __rmatmul__ = __mul__, __add__, __matmul__
+    __rmul__, __radd__ = __mul__, __add__
 
 
 def as_array(vector: Any) -> Array:
     """A row of features as an array [d], whether it is sparse or not."""
-    return vector + 0.0 if isinstance(vector, SparseVector) else vector
+    if not isinstance(vector, SparseVector):
+        return vector
+    return jnp.zeros(vector.size, vector.value.dtype).at[vector.index].add(vector.value)
 
 
 @pytree

@@ -9,7 +9,7 @@ from qjax import options
 from qjax.rules.fitted import FittedQ
 from qjax.rules.frozen_target import ClippedError, Target, TruncatedTarget
 from qjax.rules.protocol import Rule
-from qjax.rules.schedules import FromFunction, Schedule
+from qjax.rules.schedules import Schedule, from_function
 from qjax.rules.semi_gradient import Double, Regularized, SemiGradient, Zap
 from qjax.rules.two_timescale import Coupled, GreedyGQ, Zhang
 from qjax.sampling.schemes import IID, Markov, require_scheme
@@ -47,9 +47,7 @@ def resolve(rule: Any, radius: Any = None, schedule: Any = None) -> Rule:
         raise ValueError("stepsize is a schedule, and so is the rule's schedule; give one of them")
     schedule = rule.schedule if schedule is None else schedule
     if schedule is not None and not isinstance(schedule, Schedule):
-        if not callable(schedule):
-            raise TypeError(f"schedule must be a function of the step, not {schedule!r:.80}")
-        schedule = FromFunction(schedule)
+        schedule = from_function(schedule)
     return options.checked(dataclasses.replace(rule, schedule=schedule))
 
 

@@ -18,6 +18,10 @@ def truncate(value: Array, radius: Array | None, cell: Cell) -> Array:
     return jnp.clip(value, -radius, radius)
 
 
+def _residual(state: Array, frozen: Array, x: Transition) -> Array:
+    return x.reward + x.bootstrap(frozen) - x.phi @ state
+
+
 class FrozenTarget(Rule):
     """The family θ ← θ + α φ (reward + target[s'] − φ·θ), with the table `target` fixed for K steps.
 
@@ -32,11 +36,7 @@ class FrozenTarget(Rule):
         return state if self.warm_start else jnp.zeros_like(state), cell.gamma * values
 
     def step(self, state: Array, frozen: Array, x: Transition, cell: Cell) -> Any:
-        return cell.stepsize * self.residual(state, frozen, x) * x.phi
-
-    @staticmethod
-    def residual(state: Array, frozen: Array, x: Transition) -> Array:
-        return x.reward + x.bootstrap(frozen) - x.phi @ state
+        return cell.stepsize * _residual(state, frozen, x) * x.phi
 
 
 class TruncatedTarget(FrozenTarget):
@@ -69,4 +69,4 @@ class ClippedError(FrozenTarget):
     radius: Any = number(None, check=checks.radii)
 
     def step(self, state: Array, frozen: Array, x: Transition, cell: Cell) -> Any:
-        return cell.stepsize * truncate(self.residual(state, frozen, x), self.radius, cell) * x.phi
+        return cell.stepsize * truncate(_residual(state, frozen, x), self.radius, cell) * x.phi

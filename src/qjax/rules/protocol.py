@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from qjax.options import Options
-from qjax.problems.matrices import FEW_ROWS, take
+from qjax.problems.matrices import FEW_ROWS, SparseVector, as_array, take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.sampling.schemes import Markov
@@ -90,7 +90,7 @@ class Overwrite:
 
 def overwrite(tree: Any) -> Any:
     """Mark a part of the state, such as an optimiser's, as replaced by a step and not added to."""
-    return jax.tree.map(Overwrite, tree)
+    return jax.tree.map(lambda x: Overwrite(as_array(x)), tree, is_leaf=lambda x: isinstance(x, SparseVector))
 
 
 class Rule(Options):

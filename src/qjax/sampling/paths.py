@@ -43,23 +43,36 @@ def _sample(problem: Problem, tables: Tables, source: Simulator, steps: int) -> 
 
 
 def tables(problem: Problem, sampling: Sampling) -> Tables:
-    """The scheme's own tables, built on the host. The features may be traced, but not the MDP."""
+    """The scheme's own tables, built on the host: for a traced MDP, through a callback."""
     if isinstance(sampling, Markov):
         return Tables()
     if isinstance(sampling, IID) and sampling.states == "initial":
         return Tables(states=problem.restarts)
     mdp = problem.with_features(None)
-    if checks.is_traced(mdp):
-        raise TypeError(
-            f"problem is traced by JAX, but {type(sampling).__name__} sampling needs its probabilities"
-        )
+    if not checks.is_traced(mdp):
+        return _build_tables(mdp, independent=isinstance(sampling, IID))
+    S, A, width = problem.probability.shape
+    shapes = (
+        Tables(states=AliasTable.blank(1, S))
+        if isinstance(sampling, IID)
+        else Tables(outcomes=AliasTable.blank(S * A, width))
+    )
+    build = functools.partial(_build_tables, independent=isinstance(sampling, IID))
+    return jax.pure_callback(build, shapes, jax.lax.stop_gradient(mdp), vmap_method="sequential")
+
+
+def _build_tables(mdp: Problem, independent: bool) -> Tables:
     model = Model(mdp)
     S, A, width = model.problem.probability.shape
-    if isinstance(sampling, IID):
+    if independent:
         return Tables(states=AliasTable.build(model.stationary[None], np.arange(S)))
     probability = model.problem.probability.reshape(S * A, width).copy()
     probability[~model.allowed.ravel(), 0] = 1  # never drawn, but every row needs a law
-    return Tables(outcomes=AliasTable.build(probability, np.where(mdp.terminated, S, mdp.next_state)))
+    return Tables(
+        outcomes=AliasTable.build(
+            probability, np.where(model.problem.terminated, S, model.problem.next_state)
+        )
+    )
 
 
 def _require_fixed(sampling: Sampling) -> None:

@@ -38,12 +38,14 @@ def sweep(
     """Run every combination of seed, stepsize, γ and K on all cores, and return an `xarray.Dataset`.
 
     Args:
-        problem: a Problem; or a list, or a dict by name, of problems of one shape, for a `problem` axis.
+        problem: a Problem; or a list, or a dict by name, of problems of one shape, for a `problem` axis;
+            or a function of γ.
         stepsize, K: a number, a sequence, or a dict of labels to functions of (problem, γ).
         seeds: a count or a sequence. Seed n follows the path of `jax.random.key(n)` in every cell.
         samples: in place of T, a budget that gives each K its own T = samples // K.
         rule: a rule or its name; or a dict of labels to those, for a `rule` axis. Rules whose own axes or
             numbers of weights differ come back as an `xarray.DataTree`.
+        theta0: with several rules, also a dict from their labels to their own first weights.
 
     The other arguments are those of `solve_grid`.
 
@@ -56,15 +58,18 @@ def sweep(
     given: dict[Any, Any] = tasks.named("rule", rule) if isinstance(rule, Mapping) else {None: rule}
     rules = {label: catalogue.resolve(each, radius, schedule) for label, each in given.items()}
     seeds, named = _seeds(seeds), resolve_metrics(metrics)
-    for name in {name for each in rules.values() for name in arguments.rule_axes(each)} & set(dict(named)):
-        raise ValueError(f"{name!r} names both a metric and an axis")
+    if clash := {name for each in rules.values() for name in arguments.rule_axes(each)} & set(dict(named)):
+        raise ValueError(f"{min(clash)!r} names both a metric and an axis")
     if len(rules) > 1 and (bad := [label for label in rules if "/" in label or label in ("", ".", "..")]):
         raise ValueError(f"rule has the label {bad[0]!r}; a label must be a name without '/'")
     todo = list(tasks.split(problem, rules, gamma, stepsize, K, T, samples))
     _require_room(todo, len(seeds), len(named))
 
     # Every job is built and planned before any is run: a late refusal would lose the rest.
-    jobs = [_job(task, theta0, backend, named) for task in todo]
+    by_rule = isinstance(theta0, Mapping) and set(theta0) <= set(rules)
+    jobs = [
+        _job(task, theta0.get(task.names["rule"]) if by_rule else theta0, backend, named) for task in todo
+    ]
     plans = [parts.plan(job, len(seeds), workers.available()) for job in jobs]
 
     total = len(seeds) * sum(task.cells // len(task.Ks) * sum(task.Ks.tolist()) * task.T for task in todo)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from qjax.sweeping.tasks import JOINS
@@ -36,6 +37,8 @@ def join(pieces: dict[tuple[int, ...], xr.Dataset], depth: int = 0) -> Any:
         fill_value=_ABSENT,
         combine_attrs="drop_conflicts",
     )
+    flags = joined.diverged  # past a run's last t, what had diverged still has
+    joined["diverged"] = flags.copy(data=np.logical_or.accumulate(flags.values, flags.get_axis_num("t")))
     for note in ("failed", "omitted"):
         reasons = [reason for ds in datasets for reason in ds.attrs.get(note, "").split("; ") if reason]
         if reasons:

@@ -70,15 +70,16 @@ def split(
     T = None if T is None else checks.count("T", T, 0, checks.MAX_T)
     samples = None if samples is None else checks.count("samples", samples, 1, 2**53)
 
-    for j, (problem_label, model) in enumerate(_models(problem).items()):
-        stepsizes = _labelled("stepsize", stepsize, checks.positive, model.problem, gamma)
-        Ks = _labelled("K", K, checks.inner_lengths, model.problem, gamma)
+    for j, (problem_label, models) in enumerate(_models(problem, gamma).items()):
+        problems = [model.problem for model in models]
+        stepsizes = _labelled("stepsize", stepsize, checks.positive, problems, gamma)
+        Ks = _labelled("K", K, checks.inner_lengths, problems, gamma)
         if samples is not None:
             checks.require(
                 "K", Ks.values.max(1), Ks.values.max(1) <= samples, f"at most samples = {samples:,}"
             )
-        # Lanes share their K and T, so an axis along which either varies is run a value at a time.
-        columns = _pieces(len(gamma), apart=bool(np.ptp(Ks.values, axis=1).any()))
+        # Lanes share their problem, K and T, so an axis along which one varies is run a value at a time.
+        columns = _pieces(len(gamma), apart=callable(problem) or bool(np.ptp(Ks.values, axis=1).any()))
         rows = _pieces(len(Ks.labels), apart=samples is not None)
         for (i, (rule_label, rule)), column, row in itertools.product(
             enumerate(rules.items()), columns, rows
@@ -87,7 +88,7 @@ def split(
             yield Task(
                 place=(i, j, column.start, row.start),
                 names={dim: label for dim, label in names.items() if label is not None},
-                model=model,
+                model=models[column.start],
                 rule=rule,
                 gamma=gamma[column],
                 stepsize=stepsizes.select(slice(None), column),
@@ -102,26 +103,45 @@ def named(name: str, entries: Mapping[Any, Any]) -> dict[str, Any]:
     return dict(entries)
 
 
-def _models(problem: Any) -> dict[Any, Model]:
+def _models(problem: Any, gammas: np.ndarray) -> dict[Any, list[Model]]:
+    """For each label of the problem axis, a model for each γ."""
+    if callable(problem):
+        return {None: _aligned([problem(gamma) for gamma in gammas.tolist()])}
     if not isinstance(problem, Mapping | list | tuple):
-        return {None: Model(problem)}
+        return {None: [Model(problem)] * len(gammas)}
     problems = named("problem", problem) if isinstance(problem, Mapping) else dict(enumerate(problem))
-    for each in problems.values():
-        require_problem(each)
-    return dict(zip(problems, map(Model, aligned(list(problems.values()))), strict=True))
+    models = _aligned(list(problems.values()))
+    return {label: [model] * len(gammas) for label, model in zip(problems, models, strict=True)}
 
 
-def _labelled(name: str, value: Any, check: checks.Check, problem: Problem, gammas: np.ndarray) -> Labelled:
+def _aligned(problems: list[Problem]) -> list[Model]:
+    for problem in problems:
+        require_problem(problem)
+    return list(map(Model, aligned(problems)))
+
+
+def _labelled(
+    name: str, value: Any, check: checks.Check, problems: list[Problem], gammas: np.ndarray
+) -> Labelled:
     if not isinstance(value, Mapping):
         values = checks.distinct_axis(name, value, check)
         return Labelled(values, np.repeat(values[:, None], len(gammas), 1))
 
-    def resolve(label: str, entry: Any, gamma: float) -> Any:
+    def resolve(label: str, entry: Any, problem: Problem, gamma: float) -> Any:
         if not callable(entry):
             return checks.scalar(f"{name}[{label!r}]", entry, check)
+        if not checks.takes(entry, 2):
+            raise TypeError(
+                f"{name}[{label!r}] must be a number or a function of (problem, gamma); "
+                "to compare schedules, pass a dict of rules"
+            )
         return checks.scalar(f"{name}[{label!r}] at gamma = {gamma:g}", entry(problem, gamma), check)
 
-    table = [[resolve(*item, gamma) for gamma in gammas.tolist()] for item in named(name, value).items()]
+    columns = list(zip(problems, gammas.tolist(), strict=True))
+    table = [
+        [resolve(label, entry, problem, gamma) for problem, gamma in columns]
+        for label, entry in named(name, value).items()
+    ]
     return Labelled(np.array(list(value)), np.array(table))
 
 
