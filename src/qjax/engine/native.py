@@ -18,9 +18,12 @@ from qjax.engine.lanes_last import ELEMENTWISE
 
 _TESTED = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 
-# Inside such a function XLA refuses whatever it hands to a library. These options keep reductions and
-# matrix-vector products out of one; matrix products, scatters and sorts always go there.
-COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""} if _TESTED else None
+# Inside such a function XLA refuses whatever it hands to a library. The first option keeps reductions and
+# matrix-vector products out of one; matrix products, scatters and sorts always go there. The second keeps
+# each of a sweep's workers on its own core.
+COMPILER_OPTIONS = (
+    {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False} if _TESTED else None
+)
 _PLAIN = ELEMENTWISE.union(
     """argmax broadcast_in_dim clamp concatenate cond dynamic_slice dynamic_update_slice gather iota jit pad
     reduce_max reduce_sum reshape scan slice squeeze stack transpose while""".split()

@@ -51,24 +51,25 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
         return _sums(len(base), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
 
     def look(n: Array, offset: Array) -> tuple[list[Array], list[list[Array]]]:
-        """For each step of pass n: α times its residual, and φ·φ with each step before it."""
+        """For each step of pass n: target − φ·θ before the pass, and φ·φ with each step before it."""
         ks = [n * _STEPS + i for i in range(_STEPS)]
         own = [take(rows, k) for k in ks]
-        moves = [
-            stepsize(k)
-            * (take(path.rewards, k) + take(target, take(target_rows, k)) - take(start, row) - fit)
-            for k, row, fit in zip(ks, own, products(own, functools.partial(take, offset)), strict=True)
+        fitted = products(own, functools.partial(take, offset))
+        residuals = [
+            take(target, take(target_rows, k)) - take(start, row) - fit
+            for k, row, fit in zip(ks, own, fitted, strict=True)
         ]
-        return moves, [products(own[:i], functools.partial(take, features, own[i])) for i in range(_STEPS)]
+        return residuals, [
+            products(own[:i], functools.partial(take, features, own[i])) for i in range(_STEPS)
+        ]
 
     def apply(n: Array, seen: tuple[list[Array], list[list[Array]]], offset: Array) -> Array:
         moves: list[Array] = []
-        for i, (move, overlaps) in enumerate(zip(*seen, strict=True)):
-            moves.append(
-                move - stepsize(n * _STEPS + i) * _sum(list(map(operator.mul, overlaps, moves)))
-                if moves
-                else move
-            )
+        for i, (residual, overlaps) in enumerate(zip(*seen, strict=True)):
+            residual += take(path.rewards, n * _STEPS + i)
+            for overlap, move in zip(overlaps, moves, strict=True):
+                residual -= overlap * move
+            moves.append(stepsize(n * _STEPS + i) * residual)
             offset += take(features, take(rows, n * _STEPS + i))[:, None] * moves[i]
         return offset
 

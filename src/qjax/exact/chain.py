@@ -28,6 +28,7 @@ class Chain:
             [[moves, sp.csr_array(ends[:, None])], [initial[None], None]], format="csr"
         )
         self.graph.eliminate_zeros()
+        self._mixing_times: dict[float, float] = {}
 
     @cached_property
     def closed_classes(self) -> list[np.ndarray]:
@@ -75,6 +76,11 @@ class Chain:
 
     def mixing_time(self, delta: float) -> float:
         """The least k at which every start is within `delta` of `law` in total variation, or inf."""
+        if delta not in self._mixing_times:
+            self._mixing_times[delta] = self._search(delta)
+        return self._mixing_times[delta]
+
+    def _search(self, delta: float) -> float:
         if 1 - self.law.min() <= delta:
             return 0
         if delta < 0.5 and (len(self.closed_classes) > 1 or self.period > 1):

@@ -27,9 +27,7 @@ def curves(values: xr.DataArray, x: str = "t", ax: Axes | None = None) -> Axes:
     if ax is None:
         ax = plt.subplots(layout="constrained")[1]
     for curve, colour, label in zip(split.curves, split.colours, split.labels, strict=True):
-        marks.band(ax, marks.positions(curve, x), curve, colour)
-        if label:
-            ax.plot([], [], color=colour, label=label)
+        marks.band(ax, marks.positions(curve, x), curve, colour, label)
     if (values >= 0).sum() == values.count() and ((values > 0) & (values < float("inf"))).any():
         ax.set_yscale("log", nonpositive="mask")
     ax.set(title=split.title, ylabel=marks.as_text(str(values.name)))

@@ -82,7 +82,7 @@ def label_x(ax: Axes, x: str) -> None:
         ax.set_xscale("log")
 
 
-def band(ax: Axes, x: np.ndarray, values: xr.DataArray, colour: Any) -> np.ndarray:
+def band(ax: Axes, x: np.ndarray, values: xr.DataArray, colour: Any, label: str | None = None) -> np.ndarray:
     """Draw the mean over seeds and the middle 80% of them, and return the mean.
 
     Where a seed has diverged the mean is infinite, and a cross on the top edge takes its place.
@@ -91,7 +91,7 @@ def band(ax: Axes, x: np.ndarray, values: xr.DataArray, colour: Any) -> np.ndarr
     diverged = np.isinf(samples).any(0)
     samples = np.where(diverged, np.nan, samples.astype(float))
     mean = samples.mean(0)
-    ax.plot(x, mean, color=colour, linewidth=1.5)
+    ax.plot(x, mean, color=colour, linewidth=1.5, label=label)
     ax.fill_between(x, *np.quantile(samples, [0.1, 0.9], axis=0), color=colour, alpha=0.2, linewidth=0)
     if diverged.any():
         edge = thinned(np.flatnonzero(diverged), len(x))
