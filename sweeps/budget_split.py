@@ -37,8 +37,7 @@ for ax, budget in zip(axes, budgets, strict=True):
     common.verdict("up to a quarter of the best T, E1 dominates", set(few.values) == {"E1"})
     common.verdict("from the best T on, the noise E3 dominates", set(many.values) == {"E3"})
 
-    band(ax, Ts, tuned.error, "black")
-    ax.lines[-1].set_label("error")
+    band(ax, Ts, tuned.error, "black", "error")
     for name, colour in zip(["E1", "E2", "E3"], COLOURS, strict=False):
         ax.plot(Ts, mean[name], ".--", color=colour, label=name)
     ax.plot(T, best.error, "k*", markersize=12, label="best split")

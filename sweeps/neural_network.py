@@ -59,8 +59,7 @@ titles["policy_loss"] = "loss of the greedy policy"
 axes = figure.subplots(1, 3)
 for ax, (name, title) in zip(axes, titles.items(), strict=True):
     for stepsize, colour in zip(ds.stepsize.values, COLOURS, strict=False):
-        band(ax, ds.samples.values / 1000, ds[name].sel(stepsize=stepsize), colour)
-        ax.lines[-1].set_label(f"α = {stepsize:g}")
+        band(ax, ds.samples.values / 1000, ds[name].sel(stepsize=stepsize), colour, f"α = {stepsize:g}")
     ax.set(title=title, xlabel="samples (thousands)", yscale="linear" if name == "policy_loss" else "log")
 axes[1].axhline(linear, color="black", linestyle="--", linewidth=1, label="best linear function")
 axes[1].legend()

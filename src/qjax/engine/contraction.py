@@ -15,6 +15,11 @@ from qjax.pytrees import Array
 _SERIES_LIMIT, _SERIES_TERMS = 0.25, 12  # the terms left out are under 5e-9 of the sum
 
 
+class Shares(NamedTuple):
+    left: Array  # the product
+    reached: Array  # 1 minus it
+
+
 class Product(NamedTuple):
     """A logarithm and a sign, both [mode, lane], so that neither it nor 1 minus it loses digits."""
 
@@ -52,13 +57,11 @@ class Product(NamedTuple):
         logarithm, negative = jax.lax.cond(jnp.max(x * largest) < _SERIES_LIMIT, by_series, by_steps)
         return Product(self.logarithm.plus(logarithm), self.negative ^ negative)
 
-    def shares(self) -> tuple[Array, Array]:
-        """The product, and 1 minus it."""
+    def shares(self) -> Shares:
         logarithm = self.logarithm.value
         size = jnp.exp(logarithm)
-        return jnp.where(self.negative, -size, size), jnp.where(
-            self.negative, 1 + size, -jnp.expm1(logarithm)
-        )
+        reached = jnp.where(self.negative, 1 + size, -jnp.expm1(logarithm))
+        return Shares(jnp.where(self.negative, -size, size), reached)
 
 
 def _logarithm(left: Array, reached: Array) -> Array:

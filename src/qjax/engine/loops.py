@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.engine import backends, conformance, measure, native, terms
-from qjax.engine.contraction import Product
+from qjax.engine.contraction import Product, Shares
 from qjax.engine.job import BLOCK, Block, Job, Length
 from qjax.engine.measure import Snapshot
 from qjax.engine.twofloat import Total
@@ -79,12 +79,15 @@ def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
     )
 
 
-def turn(job: Job, carry: Carry, K: Length) -> Carry:
+def constant_shares(job: Job, K: Length) -> Shares | None:
+    """What `turn` needs at a constant stepsize. It is the same for every seed and t."""
+    return Product.power(terms.mode_stepsizes(job), K).shares() if terms.measured(job) else None
+
+
+def turn(job: Job, carry: Carry, constant: Shares | None) -> Carry:
     """Measure the inner loop that has just ended, and begin the next."""
-    product = carry.product
-    if product is None and terms.measured(job):
-        product = Product.power(terms.mode_stepsizes(job), K)
-    return _begin(job, carry.cursor, carry.state, carry.latest, product)
+    shares = carry.product.shares() if carry.product else constant
+    return _begin(job, carry.cursor, carry.state, carry.latest, shares)
 
 
 def run(
@@ -96,8 +99,10 @@ def run(
     else:
         job, length, blocks = dataclasses.replace(job, backend="scan"), Length.of(np.int64(K)), all_blocks(K)
 
+    constant = constant_shares(job, length)
+
     def outer(carry: Carry, _: None) -> tuple[Carry, Any]:
-        carry = turn(job, run_blocks(job, source, carry, blocks), length)
+        carry = turn(job, run_blocks(job, source, carry, blocks), constant)
         return carry, keep(carry.latest)
 
     with jax.default_matmul_precision("highest"):  # a GPU would otherwise multiply in TF32
@@ -106,8 +111,8 @@ def run(
     return last.latest, jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), keep(first.latest), kept)
 
 
-def _begin(job: Job, cursor: Cursor, sums: Total, before: Snapshot | None, product: Product | None) -> Carry:
-    latest, q = measure.observe(job, sums.value, before, product)
+def _begin(job: Job, cursor: Cursor, sums: Total, before: Snapshot | None, shares: Shares | None) -> Carry:
+    latest, q = measure.observe(job, sums.value, before, shares)
     state, frozen = job.per_lane(
         lambda rule, cell, *args: rule.restart(*args, cell), sums.value, latest.values
     )

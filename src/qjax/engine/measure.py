@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from qjax.engine import terms
-from qjax.engine.contraction import Product
+from qjax.engine.contraction import Shares
 from qjax.engine.job import Job
 from qjax.metrics import Estimate
 from qjax.pytrees import Array
@@ -30,7 +30,7 @@ class Snapshot(NamedTuple):
     metrics: Record  # the error among them
 
 
-def observe(job: Job, state: Any, before: Snapshot | None, product: Product | None) -> tuple[Snapshot, Array]:
+def observe(job: Job, state: Any, before: Snapshot | None, shares: Shares | None) -> tuple[Snapshot, Array]:
     """The first snapshot, or the one that an inner loop leads to from `before`; and the estimate Q̂."""
     weights = job.per_lane(lambda rule, cell, state: rule.weights(state, cell), state)
     table = tabulate(job, weights)
@@ -40,9 +40,9 @@ def observe(job: Job, state: Any, before: Snapshot | None, product: Product | No
         diverged, sums = size > limit, jnp.zeros((3, job.n_lanes)) if terms.measured(job) else None
     else:
         limit, diverged, sums = before.limit, before.diverged | (size > before.limit), before.terms
-        if product is not None:
+        if shares is not None:
             sums = job.lanes.gamma * sums + terms.increments(
-                job, before.weights, before.values, table, product
+                job, before.weights, before.values, table, shares
             )
     return Snapshot(weights, job.state_values(q), limit, diverged, sums, _metrics(job, weights, q)), q
 

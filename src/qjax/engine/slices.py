@@ -48,13 +48,16 @@ def start(job: Job, seeds: Array, count: Array) -> tuple[Batch, measure.Record]:
 def advance(job: Job, batch: Batch, K: Length, work: Slice) -> tuple[Batch, measure.Record]:
     """The batch after a slice, and the records [seed, MAX_LOOPS, lane] of the inner loops that it ended."""
     ends = work.stop == K.stop
+    constant = loops.constant_shares(job, K)
     empty = _zeros(MAX_LOOPS, measure.record(_take(batch.carries.latest, 0)))
 
     def one_seed(source: Simulator, carry: Carry) -> tuple[Carry, measure.Record]:
         def outer(t: Array, state: tuple[Carry, measure.Record]) -> tuple[Carry, measure.Record]:
             carry, records = state
             carry = loops.run_blocks(job, source, carry, loops.some_blocks(K, work.first, work.stop))
-            carry = jax.lax.cond(ends, lambda carry: loops.turn(job, carry, K), lambda carry: carry, carry)
+            carry = jax.lax.cond(
+                ends, lambda carry: loops.turn(job, carry, constant), lambda carry: carry, carry
+            )
             return carry, _put(records, t, measure.record(carry.latest))
 
         return jax.lax.fori_loop(0, work.loops, outer, (carry, empty))

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.engine.contraction import Product
+from qjax.engine.contraction import Shares
 from qjax.engine.job import Job
 from qjax.exact.projection import Projection
 from qjax.pytrees import Array
@@ -38,7 +38,7 @@ def value_iteration_error(job: Job, T: int) -> Array:
     return jax.lax.scan(iterate, job.estimate(start) - reference.optimal, length=T + 1)[1]
 
 
-def increments(job: Job, weights: Array, values: Array, after: Array, product: Product) -> Array:
+def increments(job: Job, weights: Array, values: Array, after: Array, shares: Shares) -> Array:
     """What one inner loop adds to E2, E3 and E4.
 
     Its target had `weights` and the state values `values`, and it ended at the table `after`.
@@ -46,7 +46,7 @@ def increments(job: Job, weights: Array, values: Array, after: Array, product: P
     assert job.reference is not None
     projection, rule = _projection(job), job.rule
     backup = job.reference.reward[:, None] + job.lanes.gamma * (job.reference.transition @ values)  # H(Q̂)
-    left, reached = product.shares()
+    left, reached = shares
 
     def modes(table: Array) -> Array:
         return jnp.where(projection.eigenvalues[:, None] > 0, projection.dual @ table, 0)

@@ -22,7 +22,7 @@ from qjax.engine.slices import MAX_LOOPS, Slice
 from qjax.exact import Reference
 from qjax.sweeping.parts import Part, Plan
 
-_SLICE_SECONDS = 0.1
+_SLICE_SECONDS = 0.2
 
 Result = TypeVar("Result")
 
