@@ -166,6 +166,16 @@ def test_synchronous_curves_are_log_log_and_end_at_their_own_steps(ax):
         assert_allclose(line.get_ydata(), np.sqrt(horizon**3 / 2 ** np.arange(end)))
 
 
+@pytest.mark.parametrize("x", ["samples", "t"])
+def test_markers_are_evenly_spaced_along_the_drawn_axis(ax, x):
+    plot.curves(loops(stepsize=[0.1], K=[100], T=400), x, ax)
+    (line,) = lines(ax)
+    marked = line.get_xdata()[line.get_markevery()]
+    gaps = np.diff(np.log(marked) if x == "samples" else marked)
+    assert len(marked) >= 7
+    assert gaps.max() < 1.5 * gaps.min()
+
+
 def test_against_an_axis_each_cell_stands_at_its_last_checkpoint(ax):
     plot.curves(synchronous(), "gamma", ax)
     assert_allclose(ax.lines[0].get_ydata(), np.sqrt([2**-11, 2**-8, 2**-5, 2**2]))

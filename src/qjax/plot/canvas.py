@@ -58,12 +58,6 @@ def small(ax: Axes) -> float:
     return max(SMALL, float(ax.xaxis.label.get_fontsize()) * SMALL / (SMALL + 1))
 
 
-def logarithmic(ax: Axes, which: str) -> None:
-    """Call it once the data is drawn."""
-    getattr(ax, f"set_{which}scale")("log", nonpositive="mask")
-    log_ticks(getattr(ax, f"{which}axis"), *getattr(ax, f"get_{which}lim")())
-
-
 def log_ticks(axis: Any, low: float, high: float) -> None:
     """Plain numbers on a short axis, where matplotlib would write 3×10⁰ or label one tick."""
     from matplotlib import ticker

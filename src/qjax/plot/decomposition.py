@@ -58,7 +58,7 @@ def term_style(name: str) -> dict[str, Any]:
 def term_curves(ds: Results, x: str = "t", ax: Axes | None = None, **selection: Any) -> Axes:
     """Plot the error and E1–E4 of one setting together, against t, the samples or any axis."""
     series = term_series(ds, x, selection, most=1)
-    (curve,), ax = series.curves, canvas.axes(ax)
+    (curve,), ax = series.curves, series.axes(ax)
     error = seeds.mean(curve.error).values
     # A term far under the error explains nothing.
     floor, means = min(error[(error > 0) & (error < np.inf)], default=0) / 1e4, []
@@ -88,7 +88,7 @@ def terms(ds: Results, x: str = "t", ax: Any = None, **selection: Any) -> Figure
         raise ValueError(f"ax holds {len(given)} axes; it must hold five, or six with one for the legend")
     panels = given or canvas.panels(4.6, 3, 2)
     for panel, name in zip(panels, TITLES, strict=False):
-        _panel(panel, series, name)
+        _panel(series.axes(panel), series, name)
 
     settings, keys = _legend_entries(panels, series)
     figure, size = canvas.figure_of(panels[0]), canvas.small(panels[0])
@@ -116,7 +116,7 @@ def _panel(ax: Axes, series: Series, name: str) -> None:
         along, style = series.positions(curve), marks.style(index)
         colour = style["color"]
         means.append(mean := marks.band(ax, along, curve[name], colour, linewidth=1.1))
-        points = marks.thinned(np.flatnonzero(~np.isnan(mean)), 2 * len(along))
+        points = marks.thinned(ax, along, ~np.isnan(mean), most=4)
         inside = _along(curve, "in_theorem", along) == 1
         look = {key: style[key] for key in ("color", "marker", "markersize")}
         marks.by_theorem(ax, along[points], mean[points], inside[points], **look)
@@ -137,7 +137,7 @@ def _panel(ax: Axes, series: Series, name: str) -> None:
     canvas.scale_y(ax, means + bounds, floor=np.nan_to_num(np.concatenate(means)).max() / 10**_DECADES)
     if ax.get_yscale() == "linear":  # nothing drawn is above 0
         ax.set_yticks([0])
-    series.label_x(ax)
+    series.tick_x(ax)
     look = {"ha": "right", "va": "bottom", "color": "0.3", "fontsize": canvas.small(ax)}
     ax.text(
         1, 0.03, "\n".join(note for note, holds in notes.items() if holds), transform=ax.transAxes, **look

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from qjax.analysis.reading import Results
 from qjax.plot import canvas, maps, marks, seeds, selecting, text
 from qjax.plot.series import Series
@@ -30,10 +28,10 @@ def diverged(
         return ax
 
     series = Series(ds, "diverged", x, selection, beside=["error"])
-    ax = canvas.axes(ax)
+    ax = series.axes(ax)
     for curve, label in zip(series.curves, series.labels, strict=True):
         along, share = series.positions(curve), seeds.mean(seeds.diverged(curve))
-        points = marks.thinned(np.arange(len(along)), len(along)).tolist()
+        points = marks.thinned(ax, along).tolist()
         ax.plot(along, share, label=text.as_text(label), markevery=points, **marks.next_style(ax))
     ax.set(ylim=(-0.04, 1.04), ylabel=_LABEL)
     series.finish(ax)

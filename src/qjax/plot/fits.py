@@ -31,6 +31,8 @@ def exponent(fit: Fit, ax: Axes | None = None, *, label: str = "", slopes: Seque
     lines = selecting.spread(every, MAX_CURVES)
     shared, names = text.tell_apart([selecting.setting_of(line) for line in lines])
     ax = canvas.axes(ax)
+    if any((line.x > 0).any() for line in lines):
+        ax.set_xscale("log", nonpositive="mask")
     for line, name in zip(lines, names, strict=True):
         _draw(ax, line, text.joined(label, name))
     if references.size:
@@ -39,9 +41,11 @@ def exponent(fit: Fit, ax: Axes | None = None, *, label: str = "", slopes: Seque
     x_label, y_label = _axis_labels(lines[0])
     ax.set(xlabel=text.as_text(x_label), ylabel=y_label)
     ax.margins(0.07, 0.1)  # room for the arrows, and for the names of the reference slopes
-    for which, least in ("x", ax.dataLim.minposx), ("y", ax.dataLim.minposy):
-        if np.isfinite(least):
-            canvas.logarithmic(ax, which)
+    if np.isfinite(ax.dataLim.minposx):
+        canvas.log_ticks(ax.xaxis, *ax.get_xlim())
+    if np.isfinite(ax.dataLim.minposy):
+        ax.set_yscale("log", nonpositive="mask")
+        canvas.log_ticks(ax.yaxis, *ax.get_ylim())
     shown = f" ({len(lines)} of {len(every):,} fits shown)" if len(lines) < len(every) else ""
     # What one fit has fixed need not hold for the others that share its axes.
     canvas.entitle(ax, ("" if label else shared) + shown)
@@ -70,7 +74,7 @@ def _draw(ax: Axes, line: xr.Dataset, name: str) -> None:
     ax.plot(x[used], y[used], linestyle="", color=style["color"], marker=style["marker"], markersize=size)
     bounded, diverged = censored & (x > 0) & np.isfinite(y), (x > 0) & np.isinf(y)
     marks.lower_bounds(ax, x[bounded], y[bounded], style["color"])
-    marks.edge(ax, x[marks.thinned(np.flatnonzero(diverged), len(x))], style["color"])
+    marks.edge(ax, x[marks.thinned(ax, x, diverged)], style["color"])
 
 
 def _number(value: float) -> str:

@@ -31,7 +31,7 @@ def curves(
     """
     name = selecting.name_of(values, variable)
     series = Series(values, name, x, selection, beside=["censored"])
-    ax, means = canvas.axes(ax), []
+    ax, means = series.axes(ax), []
     for curve, setting in zip(series.curves, series.labels, strict=True):
         along, style, measured = series.positions(curve), marks.next_style(ax), curve[name]
         if "censored" in curve and name == "samples":  # the result of `analysis.samples_to`

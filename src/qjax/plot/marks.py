@@ -43,9 +43,22 @@ def next_style(ax: Axes) -> dict[str, Any]:
     return style(sum(line.get_gid() == _CURVE for line in ax.lines))
 
 
-def thinned(points: np.ndarray, total: int) -> np.ndarray:
-    """Few enough of `points`, out of `total` along an axis, for markers not to overlap."""
-    return points[:: 1 if total <= 16 else total // 8]
+def thinned(ax: Axes, x: np.ndarray, where: Any = True, most: int = 8) -> np.ndarray:
+    """The places in `x` to mark, of those flagged `where`: about `most`, evenly spaced along the drawn axis.
+
+    Set its scale first. A short curve loses only the markers that would touch, and a very short one none.
+    """
+    places = np.flatnonzero(np.broadcast_to(where, len(x)))
+    if len(x) <= 8 or not places.size:
+        return places
+    x = np.arange(len(x)) if x.dtype.kind == "U" else x
+    drawn = ax.xaxis.get_transform().transform(np.append(x, ax.dataLim.intervalx))
+    gap = np.ptp(drawn[np.isfinite(drawn)]) / (most if len(x) > 2 * most else 3 * most)
+    places = places[drawn[places].argsort()]
+    drawn, chosen = drawn[places], [0]
+    while (place := drawn.searchsorted(drawn[chosen[-1]] + 0.99 * gap, "right")) < len(places):
+        chosen.append(int(place))
+    return places[chosen]
 
 
 def band(
@@ -55,7 +68,7 @@ def band(
 
     Where a seed has diverged the mean is infinite, and a cross on the top edge takes its place.
     """
-    samples = seeds.of(values).values
+    x, samples = np.asarray(x), seeds.of(values).values
     diverged = np.isinf(samples).any(0)
     shown = ~diverged & ~np.isnan(samples).all(0)
     mean, low, high = summary = np.full((3, len(x)), np.nan)
@@ -65,15 +78,15 @@ def band(
             *np.nanquantile(samples[:, shown], [0.1, 0.9], 0),
         )
     if "marker" in line:
-        line["markevery"] = thinned(np.flatnonzero(shown), shown.sum()).tolist()
-    if named := np.asarray(x).dtype.kind == "U":  # nothing lies between two names
+        line["markevery"] = thinned(ax, x, shown).tolist()
+    if named := x.dtype.kind == "U":  # nothing lies between two names
         line["linestyle"] = ""
     ax.plot(x, mean, **{"color": colour, "linewidth": 1.5, "label": label} | line)
     if named or shown.sum() == 1:
         ax.vlines(x[shown], low[shown], high[shown], color=colour, alpha=0.3, linewidth=3)
     else:
         ax.fill_between(x, low, high, (low != 0) | (high != 0), color=colour, alpha=0.18, linewidth=0)
-    edge(ax, x[thinned(np.flatnonzero(diverged), len(x))], colour)
+    edge(ax, x[thinned(ax, x, diverged)], colour)
     return mean
 
 

@@ -93,9 +93,9 @@ def _dots(parts: list[xr.Dataset], ax: Axes | None) -> Axes:
 
 def _curves(ds: Results, x: str, selection: Mapping[str, Any], ax: Axes | None) -> Axes:
     series = decomposition.term_series(ds, x, selection, most=1)
-    (curve,), ax, drawn = series.curves, canvas.axes(ax), []
+    (curve,), ax, drawn = series.curves, series.axes(ax), []
     along = series.positions(curve)
-    points = marks.thinned(np.arange(len(along)), len(along))
+    points = marks.thinned(ax, along)
     for name, label in _NAMES.items():
         rows = _ratios(curve, name)
         drawn.append(np.where(rows[0] <= _LIMIT, rows[0], np.nan))

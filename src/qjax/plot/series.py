@@ -80,21 +80,34 @@ class Series:
             return np.array([text.as_text(str(label), 12) for label in curve[self.x].values.tolist()])
         return numbers.values
 
-    def label_x(self, ax: Axes) -> None:
+    def axes(self, ax: Axes | None) -> Axes:
+        """`ax` or new ones, with their horizontal scale set, since the markers are spaced by it."""
+        ax = canvas.axes(ax)
         ax.set_xlabel(text.as_text(text.symbol(self.x)))
-        along = np.concatenate([self.positions(curve) for curve in self.curves])
+        along = self._every_position()
         if along.dtype.kind == "U":
-            canvas.slant(ax, set(along.tolist()))
-            return
+            return ax
         # The axis spans every setting, with a value there or not.
         ax.update_datalim(np.column_stack([along, np.ones(len(along))]), updatey=False)
         if (along > 0).all() and (self.x in ("K", "stepsize", *_COUNTS) or along.max() >= 100 * along.min()):
-            canvas.logarithmic(ax, "x")
+            ax.set_xscale("log", nonpositive="mask")
+        return ax
+
+    def tick_x(self, ax: Axes) -> None:
+        """Call it once the data is drawn."""
+        along = self._every_position()
+        if along.dtype.kind == "U":
+            canvas.slant(ax, set(along.tolist()))
+        elif ax.get_xscale() == "log":
+            canvas.log_ticks(ax.xaxis, *ax.get_xlim())
         elif along.dtype.kind in "iu" and ax.get_xscale() == "linear":
             ax.locator_params("x", integer=True, min_n_ticks=1)
 
+    def _every_position(self) -> np.ndarray:
+        return np.concatenate([self.positions(curve) for curve in self.curves])
+
     def finish(self, ax: Axes, titled: bool = True) -> None:
-        self.label_x(ax)
+        self.tick_x(ax)
         canvas.entitle(ax, self.title * titled, self.partial)
         canvas.legend(ax)
 
