@@ -151,6 +151,27 @@ def test_a_new_figure_fits_a_column_and_keeps_labels_as_text(ds):
     assert dict(matplotlib.rcParams) == before
 
 
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_a_legend_with_no_free_place_in_the_callers_axes_goes_below_them(ds, layout):
+    figure = matplotlib.figure.Figure((2.5, 3), layout=layout)
+    ax, heights = figure.subplots(), []
+    for _ in range(2):
+        plot.curves(ds.E1, ax=ax, K=900, stepsize=0.1)
+        heights.append(ax.bbox.height)
+    figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert 0 <= box.y0 < box.y1 <= ax.xaxis.label.get_window_extent().y0
+    assert heights[0] == pytest.approx(heights[1])
+    assert figure.get_figheight() == 3
+
+
+def test_a_legend_stays_in_the_callers_axes_where_there_is_room(ax):
+    before = ax.get_position().bounds
+    plot.curves(synchronous(), ax=ax)
+    assert ax.bbox.contains(*ax.get_legend().get_window_extent().p0)
+    assert ax.get_position().bounds == before
+
+
 def test_curves_differ_without_colour_even_across_calls(ax):
     errors = loops(stepsize=np.arange(1, 5) / 10).error
     assert plot.curves(errors, "t", ax, label="a") is plot.curves(errors, "t", ax, label="b") is ax

@@ -1,4 +1,4 @@
-"""A figure one column wide: its scales, title, legend and file.
+"""A figure one column wide: its scales, title and file.
 
 Sizes are set on the artists, never in matplotlib's settings. Text follows the size of the axes' own label,
 so axes that are passed in keep their owner's style.
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.colorbar import Colorbar
     from matplotlib.figure import Figure
-    from matplotlib.legend import Legend
 
 WIDTH = 3.4  # inches
 SMALL = 7  # points
@@ -47,6 +46,11 @@ def axes(ax: Any, height: float = 2.4) -> Axes:
     if ax is not None and not isinstance(ax, Axes):
         raise TypeError(f"ax must be matplotlib Axes or None, not a {type(ax).__name__}")
     return panels(height)[0] if ax is None else ax
+
+
+def is_own(ax: Axes) -> bool:
+    """Whether its figure was made here, and so may be resized."""
+    return ax.get_gid() == _OWN
 
 
 def figure_of(ax: Axes) -> Figure:
@@ -93,13 +97,9 @@ def scale_y(ax: Axes, values: Sequence[np.ndarray], floor: float = 0, zeros: str
 def slant(ax: Axes, labels: Collection[str]) -> None:
     """Turn the horizontal tick labels if they would touch."""
     room = ax.bbox.width / figure_of(ax).dpi * 72 / (0.65 * small(ax))  # in characters
-    if len(labels) * (_longest(labels) + 1) > room:
+    if len(labels) * (text.longest(labels) + 1) > room:
         for label in ax.get_xticklabels():
             label.set(rotation=45, ha="right", rotation_mode="anchor")
-
-
-def _longest(labels: Collection[str]) -> int:
-    return max(len(line) for label in labels for line in label.split("\n"))
 
 
 def colour_bar(ax: Axes, image: Any, label: str, **options: Any) -> Colorbar:
@@ -118,38 +118,6 @@ def entitle(ax: Axes, title: str, partial: bool = False) -> None:
     """With nothing to say, it keeps the title that is there, but clear of the marks on the top edge."""
     label = heading(title, partial) or ax.get_title()
     ax.set_title(label, fontsize=ax.xaxis.label.get_fontsize(), pad=5 + marks.edge_height(ax))
-
-
-def legend_style(labels: Sequence[str], size: float) -> dict[str, Any]:
-    """As many columns as fit the width of a new figure."""
-    columns = min(len(labels), max(1, 62 // (_longest(labels) + 8)))
-    spacing = {"labelspacing": 0.3, "columnspacing": 1.2, "handletextpad": 0.5, "borderaxespad": 0}
-    return {"ncols": columns, "fontsize": size, "frameon": False, "handlelength": 2.4, **spacing}
-
-
-def legend(ax: Axes) -> None:
-    """Of everything labelled so far. A new figure grows to hold it below the axes, where it hides no data."""
-    from matplotlib import transforms
-
-    handles = sorted(ax.get_legend_handles_labels()[0], key=marks.is_key)
-    if not handles:
-        return
-    if ax.get_gid() != _OWN:
-        ax.legend(handles=handles, fontsize=small(ax))
-        return
-    figure = figure_of(ax)
-    grow(figure, ax.get_legend(), -1)
-    below = ax.xaxis.get_tightbbox()
-    drop = (ax.bbox.y0 - below.y0) / figure.dpi if below else 0
-    under = transforms.offset_copy(ax.transAxes, figure, y=-drop - 0.03)
-    anchor = transforms.blended_transform_factory(figure.transFigure, under)
-    style = legend_style([str(handle.get_label()) for handle in handles], small(ax))
-    grow(figure, ax.legend(handles=handles, loc=9, bbox_to_anchor=(0.5, 0), bbox_transform=anchor, **style))
-
-
-def grow(figure: Figure, key: Legend | None, sign: int = 1) -> None:
-    if key is not None:
-        figure.set_figheight(figure.get_figheight() + sign * key.get_window_extent().height / figure.dpi)
 
 
 def save(drawn: Axes | Figure, path: str | os.PathLike[str]) -> None:

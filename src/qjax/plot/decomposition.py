@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from qjax.analysis.reading import Results
-from qjax.plot import canvas, marks, seeds, selecting, text
+from qjax.plot import canvas, legends, marks, seeds, selecting, text
 from qjax.plot.series import MAX_CURVES, Series
 
 if TYPE_CHECKING:
@@ -95,17 +95,17 @@ def terms(ds: Results, x: str = "t", ax: Any = None, **selection: Any) -> Figure
     if given is None:
         figure.suptitle(canvas.heading(series.title, series.partial, 50), fontsize=size + 1)
         if settings:
-            style = canvas.legend_style([line.get_label() for line in settings], size)
-            canvas.grow(figure, figure.legend(handles=settings, loc="outside lower center", **style))
+            style = legends.style([line.get_label() for line in settings], size)
+            legends.grow(figure, figure.legend(handles=settings, loc="outside lower center", **style))
     else:  # the rest of the figure is its owner's
         canvas.entitle(panels[0], f"error: {series.title}".rstrip(": "), series.partial)
         keys = settings + keys
     if len(panels) == 5:
-        panels[0].legend(handles=keys, fontsize=size)
+        legends.add(panels[0], keys)
     else:
         panels[5].axis("off")
         labels = [text.as_text(key.get_label(), 19) if marks.is_key(key) else key.get_label() for key in keys]
-        style = canvas.legend_style(labels, size) | {"ncols": 1, "handlelength": 1.5}
+        style = legends.style(labels, size) | {"ncols": 1, "handlelength": 1.5}
         panels[5].legend(keys, labels, loc="center right" if given is None else "center", **style)
     return figure
 

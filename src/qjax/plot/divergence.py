@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from qjax.analysis.reading import Results
-from qjax.plot import canvas, maps, marks, seeds, selecting, text
+from qjax.plot import canvas, legends, maps, marks, seeds, selecting, text
 from qjax.plot.series import Series
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def diverged(
         plane = maps.Plane(ds, "diverged", x, y, selection)
         ax = canvas.axes(ax)
         plane.paint(ax, seeds.mean(seeds.diverged(plane.ds)).values, _LABEL, cmap="cividis", vmin=0, vmax=1)
-        canvas.legend(ax)
+        legends.add(ax)
         return ax
 
     series = Series(ds, "diverged", x, selection, beside=["error"])

@@ -10,7 +10,7 @@ import xarray as xr
 
 from qjax import checks
 from qjax.analysis import Fit
-from qjax.plot import canvas, marks, selecting, text
+from qjax.plot import canvas, legends, marks, selecting, text
 from qjax.plot.series import MAX_CURVES
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def exponent(fit: Fit, ax: Axes | None = None, *, label: str = "", slopes: Seque
     shown = f" ({len(lines)} of {len(every):,} fits shown)" if len(lines) < len(every) else ""
     # What one fit has fixed need not hold for the others that share its axes.
     canvas.entitle(ax, ("" if label else shared) + shown)
-    canvas.legend(ax)
+    legends.add(ax)
     return ax
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from qjax import checks
 from qjax.analysis import reading
-from qjax.plot import canvas, marks
+from qjax.plot import canvas, legends, marks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +78,7 @@ def grid_values(
     _bars(ax, centres, steps, ~allowed & known[:, None], ink)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5), xticks=[], yticks=[], aspect="equal")
     ax.spines[:].set_visible(False)
-    canvas.legend(ax)
+    legends.add(ax)
     return ax
 
 

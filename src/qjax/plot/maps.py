@@ -9,7 +9,7 @@ import numpy as np
 
 from qjax.analysis import reading
 from qjax.analysis.reading import Results
-from qjax.plot import canvas, marks, seeds, selecting, text
+from qjax.plot import canvas, legends, marks, seeds, selecting, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +39,7 @@ def heatmap(
     mean = np.where(censored, np.inf, np.where(mean == -np.inf, np.nan, mean))
     label = f"mean {name}" if ds[name].sizes.get("seed", 1) > 1 else name
     plane.paint(ax, mean, label, **_colouring(mean[np.isfinite(mean)]))
-    canvas.legend(ax)
+    legends.add(ax)
     return ax
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from qjax.analysis.reading import Results
-from qjax.plot import canvas, decomposition, marks, seeds, selecting, text
+from qjax.plot import canvas, decomposition, legends, marks, seeds, selecting, text
 from qjax.plot.decomposition import BOUNDS
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _dots(parts: list[xr.Dataset], ax: Axes | None) -> Axes:
     ax.set_xlim(-0.6, len(labels) - 0.4)
     _label_y(ax, drawn)
     canvas.entitle(ax, text.tell_apart(settings)[0], partial)
-    canvas.legend(ax)
+    legends.add(ax)
     return ax
 
 

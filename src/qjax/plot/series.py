@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from qjax.analysis import reading
-from qjax.plot import canvas, seeds, selecting, text
+from qjax.plot import canvas, legends, seeds, selecting, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -109,7 +109,7 @@ class Series:
     def finish(self, ax: Axes, titled: bool = True) -> None:
         self.tick_x(ax)
         canvas.entitle(ax, self.title * titled, self.partial)
-        canvas.legend(ax)
+        legends.add(ax)
 
 
 def _dimension(x: str, data: xr.DataArray) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 PARTIAL = "Partial result: finished seeds only"
@@ -17,6 +17,11 @@ def as_text(label: str, width: int = 48) -> str:
     # A setting is kept on one line by spaces that do not break.
     text = "\n".join(lines).replace("\xa0", " ").replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
+
+
+def longest(labels: Iterable[str]) -> int:
+    """The characters in their longest line."""
+    return max(len(line) for label in labels for line in label.split("\n"))
 
 
 def symbol(name: Any) -> str:
