@@ -72,11 +72,7 @@ def band(
     diverged = np.isinf(samples).any(0)
     shown = ~diverged & ~np.isnan(samples).all(0)
     mean, low, high = summary = np.full((3, len(x)), np.nan)
-    if shown.any():
-        summary[:, shown] = (
-            np.nanmean(samples[:, shown], 0),
-            *np.nanquantile(samples[:, shown], [0.1, 0.9], 0),
-        )
+    summary[:, shown] = seeds.mean_and_band(samples[:, shown])
     if "marker" in line:
         line["markevery"] = thinned(ax, x, shown).tolist()
     if named := x.dtype.kind == "U":  # nothing lies between two names
@@ -123,12 +119,13 @@ def lower_bounds(ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
     corners = np.array([(-0.2, 0), (0.2, 0), (0, 0), (0, 1), (-0.2, 0.65), (0, 1), (0.2, 0.65)])
     codes = [Path.MOVETO, Path.LINETO] * 3 + [Path.LINETO]
     look: dict[str, Any] = {"linestyle": "", "markerfacecolor": "none", "markeredgewidth": 0.9}
+    taken: list[Any] = [np.asarray(line.get_xydata())[0] for line in ax.lines if line.get_gid() == "censored"]
     for point in zip(x, y, strict=True):
-        earlier = sum(
-            line.get_gid() == "censored" and np.allclose(line.get_xydata(), point) for line in ax.lines
-        )
+        earlier = np.isclose(np.reshape(taken, (-1, 2)), point).all(1).sum()
+        taken.append(point)
         arrow = Path(np.add(corners, (0.4 * (0, 1, -1, 2, -2)[earlier % 5], 0)), codes)
         ax.plot(*point, color=colour, marker=arrow, markersize=16, clip_on=False, gid="censored", **look)
+    if len(x):
         key(ax, CENSORED, marker=Path(np.subtract(corners, (0, 0.5)), codes), markersize=7, **look)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import xarray as xr
 
 
@@ -16,6 +17,16 @@ def mean(values: xr.DataArray) -> xr.DataArray:
     """Over the seeds that are there."""
     values = of(values)
     return values.sum("seed") / values.count("seed")
+
+
+def mean_and_band(values: np.ndarray) -> np.ndarray:
+    """Rows of the mean and the 10% and 90% quantiles of [seed, point]. Each point must have a seed."""
+    ordered, counts = np.sort(values.T), (~np.isnan(values)).sum(0)  # NaN goes last
+    rows = np.empty((3, len(counts)))
+    for count in np.unique(counts):  # np.nanquantile would loop over the points in Python
+        there = ordered[counts == count, :count]
+        rows[:, counts == count] = there.mean(1), *np.quantile(there, [0.1, 0.9], 1)
+    return rows
 
 
 def diverged(ds: xr.Dataset) -> xr.DataArray:
