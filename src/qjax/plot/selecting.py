@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,18 +115,26 @@ def at_end(ds: xr.Dataset) -> xr.Dataset:
     return ds.isel({time: int(places.min()) if places.min() == places.max() else places})
 
 
-def final_blocks(ds: xr.Dataset) -> Iterator[xr.Dataset]:
-    """The last checkpoint of every setting, in order, loaded a block of settings at a time."""
+def blocks(ds: xr.Dataset, width: Callable[[xr.Dataset], int]) -> Iterator[xr.Dataset]:
+    """Every setting, in order, in blocks that are small enough to load `width` checkpoints of."""
     dims = [dim for dim in axes_of(ds.error) if ds.sizes[dim] > 1]
-    time = reading.time_of(ds.error)
-    # A file is read in rectangles, so cells that end apart bring the checkpoints between their ends.
-    width = np.ptp(ends(ds, time).values) + 1 if time else 1
-    if not dims or width * ds.error.size // ds.sizes.get(time, 1) <= BLOCK:
-        yield at_end(ds).compute()
+    if not dims or width(ds) * ds.error.size // ds.sizes.get(reading.time_of(ds.error), 1) <= BLOCK:
+        yield ds
     else:
         half = ds.sizes[dims[0]] // 2
         for part in slice(half), slice(half, None):
-            yield from final_blocks(ds.isel({dims[0]: part}))
+            yield from blocks(ds.isel({dims[0]: part}), width)
+
+
+def final_blocks(ds: xr.Dataset) -> Iterator[xr.Dataset]:
+    """The last checkpoint of every setting, in order, loaded a block of settings at a time."""
+    time = reading.time_of(ds.error)
+
+    def width(block: xr.Dataset) -> int:
+        # A file is read in rectangles, so cells that end apart bring the checkpoints between their ends.
+        return np.ptp(ends(block, time).values) + 1 if time else 1
+
+    return (at_end(block).compute() for block in blocks(ds, width))
 
 
 def setting_of(ds: xr.Dataset) -> dict[str, Any]:

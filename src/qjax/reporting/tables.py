@@ -40,15 +40,20 @@ def summary(rule: xr.Dataset) -> list[Row]:
             columns |= {"bound": block.bound, "in_theorem": block.in_theorem == 1}
         if "diverged" in block:
             columns["diverged"] = seeds.mean(seeds.diverged(block))
-        sizes = {dim: block.sizes[dim] for dim in dims}
-        settings = itertools.product(*(block[dim].values.tolist() for dim in dims))
-        cells = zip(
-            *(c.variable.set_dims(sizes).values.ravel().tolist() for c in columns.values()), strict=True
-        )
-        for setting, cell in zip(settings, cells, strict=True):
-            values = dict(zip(columns, map(_or_none, cell), strict=True))
-            rows.append(Row(fixed | dict(zip(dims, setting, strict=True)), values))
+        rows += _rows(block, fixed, dims, columns)
     return rows
+
+
+def _rows(
+    block: xr.Dataset, fixed: dict[str, Any], dims: list[str], columns: dict[str, Any]
+) -> Iterator[Row]:
+    """One for each setting along `dims`, from a labelled array for each column."""
+    sizes = {dim: block.sizes[dim] for dim in dims}
+    settings = itertools.product(*(block[dim].values.tolist() for dim in dims))
+    cells = zip(*(c.variable.set_dims(sizes).values.ravel().tolist() for c in columns.values()), strict=True)
+    for setting, cell in zip(settings, cells, strict=True):
+        values = dict(zip(columns, map(_or_none, cell), strict=True))
+        yield Row(fixed | dict(zip(dims, setting, strict=True)), values)
 
 
 def _or_none(value: Any) -> Any:
@@ -69,13 +74,21 @@ def _interval(error: xr.DataArray) -> dict[str, xr.DataArray]:
 
 
 def samples_to(rule: xr.Dataset, eps: float) -> Iterator[Row]:
-    for cell in selecting.cells(rule[["error"]], selecting.axes_of(rule.error)):
-        error = cell.error.compute().dropna("seed", how="all")
-        values = {"eps": eps, "seeds": error.sizes["seed"], "samples": None, "censored": None}
-        if error.size:
-            reached = analysis.samples_to(error, eps)
-            values |= {"samples": int(reached.samples), "censored": bool(reached.censored)}
-        yield Row(selecting.setting_of(cell), values)
+    dims, time = selecting.axes_of(rule.error), reading.checkpoints(rule.error)
+    fixed = selecting.setting_of(rule)
+    for block in selecting.blocks(rule[["error"]], lambda block: block.sizes[time]):
+        error = block.error.compute()
+        finished = error.notnull().any(time)
+        # An absent seed that stands at ε leaves the mean on the same side of it.
+        reached = analysis.samples_to(
+            error.astype(float).where(finished | error.isnull().all("seed"), eps), eps
+        )
+        columns = {"seeds": finished.sum("seed"), "samples": reached.samples, "censored": reached.censored}
+        for setting, found in _rows(block, fixed, dims, columns):
+            known = (
+                {"samples": int(found["samples"])} if found["seeds"] else {"samples": None, "censored": None}
+            )
+            yield Row(setting, {"eps": eps} | found | known)
 
 
 def horizon_fits(rule: xr.Dataset, eps: float) -> Iterator[tuple[Row, analysis.Fit | None]]:
