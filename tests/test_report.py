@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 from test_plot import loops, on_disk, synchronous, unfinished
 
-from qjax import plot
+from qjax import analysis, plot
 from qjax.plot import selecting
 from qjax.reporting import figures, report
 
@@ -100,6 +100,21 @@ def test_samples_to_eps_and_exponents(tmp_path, drawn):
     assert numbers(fit, "slope", "points", "seeds") == pytest.approx([3, 3, 3])
     assert "Partial result" in drawn["exponents"]
     assert [row["step"] for row in rows(tmp_path / "summary.csv")] == ["16384"] * 3 + ["1024"]
+
+
+@pytest.mark.usefixtures("tables_only")
+def test_samples_to_eps_in_blocks_are_those_of_each_cells_finished_seeds(tmp_path, monkeypatch):
+    monkeypatch.setattr(selecting, "BLOCK", 300)
+    ds = loops(T=20)[["error"]]
+    part = unfinished(ds, ds.seed >= xr.DataArray([[6, 3], [1, 0], [4, 6]], dims=["stepsize", "K"]))
+    report(part, tmp_path, eps=1.6)
+    table = rows(tmp_path / "samples_to_eps.csv")
+    assert [row["seeds"] for row in table] == list("631046")
+    for row in table:
+        cell = ds.sel(stepsize=float(row["stepsize"]), K=int(row["K"]), seed=range(int(row["seeds"])))
+        reached = cell.error.size and analysis.samples_to(cell, 1.6).squeeze()
+        expected = (f"{reached.samples:.0f}", str(reached.censored.item())) if reached else ("", "")
+        assert (row["samples"], row["censored"]) == expected
 
 
 def test_one_seed_that_diverged_with_no_inner_loop(tmp_path, drawn):

@@ -39,8 +39,7 @@ def compare(
     either is `censored` that ratio is NaN, but one end of its interval may still be finite.
     """
     level, criterion = reading.confidence_level(confidence), Criterion(quantile, hold)
-    if eps is None and (quantile is not None or hold):
-        raise ValueError("quantile and hold say what it is to reach eps, but eps is not given")
+    criterion.require(eps)
 
     def of(first: xr.DataArray, second: xr.DataArray) -> xr.Dataset:
         first, second = _paired(first, second)
@@ -49,10 +48,10 @@ def compare(
         return _costs(first, second, eps, criterion, Bootstrap(first.sizes["seed"], level, resamples, rng))
 
     def along_dim(results: Any) -> xr.Dataset:
-        data = reading.over_seeds(results, variable, least=2)
+        data = reading.variable_of(results, variable)
         reading.require_axis("dim", dim, data, but=[reading.time_of(data)])
         places = _places(a, b, dim, data[dim].values.tolist())
-        return of(*(data.isel({dim: place}) for place in places))
+        return of(*(reading.over_seeds(data.isel({dim: place}), variable, least=2) for place in places))
 
     if isinstance(ds, xr.DataTree) and not ds.is_leaf and dim == "rule":
         rules = trees.children(ds)

@@ -30,6 +30,10 @@ class Criterion:
         self.quantile = None if quantile is None else checks.scalar("quantile", quantile, checks.shares)
         self.hold = checks.count("hold", hold, 0, checks.MAX_T)
 
+    def require(self, eps: Any) -> None:
+        if eps is None and (self.quantile is not None or self.hold):
+            raise ValueError("quantile and hold say what it is to reach eps, but eps is not given")
+
     def crossing(self, errors: np.ndarray, eps: np.ndarray, counts: np.ndarray) -> Crossing:
         """For errors [..., checkpoint, seed] and eps [...]."""
         seeds, excess = len(counts), errors - eps[..., None, None]

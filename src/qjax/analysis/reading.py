@@ -11,15 +11,21 @@ import xarray as xr
 from qjax import checks
 
 Results = xr.Dataset | xr.DataArray | xr.DataTree
+TIMES = "t", "step"
 
 
-def over_seeds(ds: Any, variable: str, least: int = 1) -> xr.DataArray:
-    """The variable to analyse, with at least `least` seeds and its checkpoints in order."""
+def variable_of(ds: Any, variable: str) -> xr.DataArray:
+    """A DataArray is its own. Nothing is loaded."""
     if not isinstance(ds, xr.Dataset | xr.DataArray):
         raise TypeError(f"ds is a {type(ds).__name__}; it must be an xarray Dataset, DataArray or DataTree")
     if isinstance(ds, xr.Dataset) and variable not in ds.data_vars:
         raise ValueError(f"the results have no variable {variable!r}; they have {listed(ds.data_vars)}")
-    data = ds[variable] if isinstance(ds, xr.Dataset) else ds
+    return ds[variable] if isinstance(ds, xr.Dataset) else ds
+
+
+def over_seeds(ds: Any, variable: str, least: int = 1) -> xr.DataArray:
+    """The variable to analyse, loaded, with at least `least` seeds and its checkpoints in order."""
+    data = variable_of(ds, variable)
     name = data.name or "the data"
     if data.dtype.kind not in "biuf":
         raise TypeError(f"{name} holds {data.dtype}; it must hold real numbers")
@@ -39,9 +45,9 @@ def over_seeds(ds: Any, variable: str, least: int = 1) -> xr.DataArray:
     return data if time is None or (np.diff(data[time]) > 0).all() else data.sortby(time)
 
 
-def time_of(data: xr.DataArray) -> str | None:
+def time_of(data: xr.DataArray | xr.Dataset) -> str | None:
     """The dimension of checkpoints, if it is still there."""
-    return next((dim for dim in ("t", "step") if dim in data.dims), None)
+    return next((dim for dim in TIMES if dim in data.dims), None)
 
 
 def checkpoints(data: xr.DataArray) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from qjax.analysis import reading, trees
-from qjax.analysis.crossing import samples_to
+from qjax.analysis.crossing import Criterion, samples_to
 from qjax.analysis.reading import Results
 
 
@@ -33,8 +33,7 @@ def tune(
     dims = [over] if isinstance(over, str) else list(dict.fromkeys(over))
     if not dims:
         raise ValueError("over is empty; it must name one axis or more")
-    if eps is None and (quantile is not None or hold):
-        raise ValueError("quantile and hold say what it is to reach eps, but eps is not given")
+    Criterion(quantile, hold).require(eps)
     rules = trees.children(ds).values() if isinstance(ds, xr.DataTree) else []
     of_some_rule = {dim for rule in rules for dim in rule.dims}
 

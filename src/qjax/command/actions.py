@@ -29,12 +29,11 @@ def sweep(options: Namespace) -> None:
     settings["rule"] = {
         name: name for name in options.rule or ["q_learning" if synchronous else "truncated_target"]
     }
-    one = problem(options.gamma[0]) if callable(problem) else problem
     if options.theta0:
+        one = problem(options.gamma[0]) if callable(problem) else problem
         size = one.allowed.size if synchronous else one.n_features
-        settings["q0" if synchronous else "theta0"] = options.theta0 * (
-            size if len(options.theta0) == 1 else 1
-        )
+        start = options.theta0 * size if len(options.theta0) == 1 else options.theta0
+        settings["q0" if synchronous else "theta0"] = start
 
     run = qjax.synchronous.sweep if synchronous else qjax.sweep
     results = run(problem, **settings)
@@ -47,10 +46,8 @@ def inspect(options: Namespace) -> None:
     if options.problem not in BUILT_IN and Path(options.problem).is_dir():
         print(describing.stored(qjax.load(options.problem)))
         return
-    problem, gammas = (
-        _problem(options),
-        checks.distinct_axis("gamma", options.gamma, checks.discounts).tolist(),
-    )
+    problem = _problem(options)
+    gammas = checks.distinct_axis("gamma", options.gamma, checks.discounts).tolist()
     models = (
         [qjax.exact.Model(problem(gamma)) for gamma in gammas]
         if callable(problem)

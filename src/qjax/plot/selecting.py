@@ -14,7 +14,6 @@ from qjax.analysis import reading, trees
 
 # The numbers of one variable that are loaded at a time.
 BLOCK = 2**20
-TIMES = "t", "step"
 _BOOKKEEPING = "samples last_t last_step rule_options stepsize_value K_value at_edge all_failed".split()
 
 
@@ -109,7 +108,7 @@ def ends(ds: xr.Dataset, time: str) -> xr.Variable:
 
 def at_end(ds: xr.Dataset) -> xr.Dataset:
     """Each cell at its last checkpoint. Unlike `reading.final`, it goes by the coordinates alone."""
-    if (time := next((dim for dim in TIMES if dim in ds.dims), None)) is None:
+    if (time := reading.time_of(ds)) is None:
         return ds
     places = ends(ds, time)
     return ds.isel({time: int(places.min()) if places.min() == places.max() else places})
@@ -140,8 +139,8 @@ def final_blocks(ds: xr.Dataset) -> Iterator[xr.Dataset]:
 def setting_of(ds: xr.Dataset) -> dict[str, Any]:
     """The coordinates that have been fixed, with the rule first and the checkpoint last."""
     fixed = {str(name): c.values.item() for name, c in ds.coords.items() if not c.ndim}
-    fixed |= {time: "last" for time in TIMES if time in ds.coords and time not in (*fixed, *ds.dims)}
-    names = sorted(fixed.keys(), key=lambda name: (name != "rule", name in TIMES))
+    fixed |= {time: "last" for time in reading.TIMES if time in ds.coords and time not in (*fixed, *ds.dims)}
+    names = sorted(fixed.keys(), key=lambda name: (name != "rule", name in reading.TIMES))
     # An axis that a rule lacks is NaN, which differs from itself.
     return {name: fixed[name] for name in names if name not in _BOOKKEEPING and fixed[name] == fixed[name]}
 

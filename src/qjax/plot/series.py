@@ -61,7 +61,7 @@ class Series:
         self.title = f"{shared} {shown * (len(loaded) < total)}".strip()
 
     def _load(self, ds: xr.Dataset, dim: str) -> xr.Dataset:
-        if dim not in selecting.TIMES:
+        if dim not in reading.TIMES:
             ds = selecting.at_end(ds)
         elif (ds[dim].diff(dim) > 0).all():
             count = int(selecting.ends(ds, dim).max()) + 1
