@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.transforms import Bbox
 
 _GAP = 0.03  # inches, under the horizontal axis' label
-_MOST_CEDED = 0.6  # of the height of a caller's axes
+_MOST_CEDED = 0.7  # of the height of a caller's axes
 
 
 def style(labels: Sequence[str], size: float, width: float = canvas.WIDTH) -> dict[str, Any]:
