@@ -117,6 +117,16 @@ def test_samples_to_eps_in_blocks_are_those_of_each_cells_finished_seeds(tmp_pat
         assert (row["samples"], row["censored"]) == expected
 
 
+@pytest.mark.usefixtures("tables_only")
+def test_the_tables_of_a_tuned_result_name_the_chosen_setting(tmp_path):
+    tuned = analysis.tune(loops()[["error"]])
+    report(tuned, tmp_path, eps=1.6)
+    for name in "summary.csv", "samples_to_eps.csv":
+        assert [
+            float(row["stepsize"]) for row in rows(tmp_path / name)
+        ] == tuned.stepsize.values.ravel().tolist()
+
+
 def test_one_seed_that_diverged_with_no_inner_loop(tmp_path, drawn):
     report(loops(stepsize=[9.0], K=[10], T=0, seeds=1), tmp_path, eps=0.1)
     (row,) = rows(tmp_path / "summary.csv")

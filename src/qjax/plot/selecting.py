@@ -145,5 +145,15 @@ def setting_of(ds: xr.Dataset) -> dict[str, Any]:
     return {name: fixed[name] for name in names if name not in _BOOKKEEPING and fixed[name] == fixed[name]}
 
 
+def settings(ds: xr.Dataset, dims: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The labels of each combination along `dims`, with those that follow from them, such as a tuned one."""
+    sizes = {dim: ds.sizes[dim] for dim in dims}
+    along = [str(name) for name, c in ds.coords.items() if c.dims and set(c.dims) <= set(dims)]
+    names = [name for name in dict.fromkeys([*dims, *along]) if name not in (*_BOOKKEEPING, *reading.TIMES)]
+    labels = {name: ds[name].variable.set_dims(sizes).values.ravel().tolist() for name in names}
+    for cell in range(math.prod(sizes.values())):
+        yield {name: own[cell] for name, own in labels.items() if own[cell] == own[cell]}
+
+
 def is_partial(ds: xr.Dataset) -> bool:
     return ds.attrs.get("status") == "partial"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,7 +27,8 @@ class Row(NamedTuple):
 
 def summary(rule: xr.Dataset) -> list[Row]:
     """Each setting at its last checkpoint."""
-    dims, time, rows = selecting.axes_of(rule.error), reading.checkpoints(rule.error), []
+    dims, time = selecting.axes_of(rule.error), reading.checkpoints(rule.error)
+    rows: list[Row] = []
     fixed = selecting.setting_of(rule)
     names = "error", "diverged", *TERMS, "bound", "in_theorem"
     for block in selecting.final_blocks(selecting.only(rule, names)):
@@ -49,11 +49,10 @@ def _rows(
 ) -> Iterator[Row]:
     """One for each setting along `dims`, from a labelled array for each column."""
     sizes = {dim: block.sizes[dim] for dim in dims}
-    settings = itertools.product(*(block[dim].values.tolist() for dim in dims))
     cells = zip(*(c.variable.set_dims(sizes).values.ravel().tolist() for c in columns.values()), strict=True)
-    for setting, cell in zip(settings, cells, strict=True):
+    for setting, cell in zip(selecting.settings(block, dims), cells, strict=True):
         values = dict(zip(columns, map(_or_none, cell), strict=True))
-        yield Row(fixed | dict(zip(dims, setting, strict=True)), values)
+        yield Row(fixed | setting, values)
 
 
 def _or_none(value: Any) -> Any:
