@@ -307,6 +307,26 @@ def test_bad_archives_are_refused(more, message):
         Problem.load(archive(P=P, R=R, action_axis=1, **more))
 
 
+def test_a_damaged_directory_does_not_hide_an_optional_array():
+    path = Path(archive(P=P, R=R, action_axis=1, features=PHI))
+    with zipfile.ZipFile(path, "a") as file:
+        file.comment = file.getinfo("R.npy").comment = b"a comment is no damage"
+    assert Problem.load(path).n_features == 2
+    raw = bytearray(path.read_bytes())
+    raw[raw.rindex(b"PK\1\2", 0, raw.rindex(b"action_axis.npy")) + 33] = 1  # its comment's length
+    path.write_bytes(raw)
+    with refused("its directory hides some of its arrays"):
+        Problem.load(path)
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"900)", b"800)"), (b"<f8", b"<f4"), (b"<f8", b",f8")])
+def test_a_damaged_header_does_not_change_a_long_array(old, new):
+    path = Path(archive(features=np.ones((3, 3, 900)), P=P, R=R, action_axis=1))
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    with refused("mdp.npz is damaged"):
+        Problem.load(path)
+
+
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("unpickled"),)

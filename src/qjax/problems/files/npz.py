@@ -16,7 +16,17 @@ from numpy.lib import format as npy
 
 MAX_BYTES = 2**32  # unpacked, with every number counted as the float64 that it becomes
 _HEADER_BYTES = 2**14
-_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, tokenize.TokenError
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    ValueError,
+    tokenize.TokenError,
+)
+_DIRECTORY_ENTRY = b"PK\1\2"
 
 Header = tuple[tuple[int, ...], np.dtype]
 
@@ -25,7 +35,7 @@ def read(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)
-            headers = {member: _header(archive, member) for member in archive.namelist()}
+            headers = {member: _header(archive, member) for member in _members(archive)}
         except _DAMAGE as error:
             raise _damaged(path, error) from None
         for member, (_, dtype) in headers.items():
@@ -36,10 +46,7 @@ def read(path: Path) -> dict[str, Any]:
                 )
         require_fits(path.name, headers.values())
         try:
-            return {
-                member.removesuffix(".npy"): npy.read_array(archive.open(member), allow_pickle=False)
-                for member in headers
-            }
+            return {member.removesuffix(".npy"): _array(archive, member) for member in headers}
         except _DAMAGE as error:
             raise _damaged(path, error) from None
 
@@ -48,6 +55,21 @@ def write(arrays: dict[str, Any], path: Path) -> None:
     require_fits("the file", [(x.shape, x.dtype) for x in arrays.values()])
     with path.open("wb") as file:
         np.savez_compressed(file, **arrays)
+
+
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    # The directory has no checksum. An entry whose length is damaged takes the later ones for its comment.
+    if any(_DIRECTORY_ENTRY in entry.comment for entry in archive.infolist()):
+        raise ValueError("its directory hides some of its arrays")
+    return archive.namelist()
+
+
+def _array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as stream:
+        array = npy.read_array(stream, allow_pickle=False)
+        if stream.read(1):  # the checksum is tested only at a member's end
+            raise ValueError(f"{member} is longer than its header says")
+    return array
 
 
 def _header(archive: zipfile.ZipFile, member: str) -> Header:
