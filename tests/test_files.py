@@ -252,6 +252,27 @@ def test_doubtful_files_warn(text, message):
         load(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (
+            ROBOT.replace("wait,high", "wait,flat").replace("wait,low", "wait,lwo"),
+            "'lwo' (row 7), 'flat' (row 4).",
+        ),
+        (HEADER + "0,0,1,1,0\n1,0,10,1,0\n", "terminal: 10 (row 3)."),
+        (HEADER + "".join(f"0,{i},{i},1,0\n" for i in range(13)), "10 (row 12) and 2 more."),
+    ],
+    ids=["names", "numbers", "many"],
+)
+def test_states_that_are_terminal_for_lack_of_rows_are_named(text, shown, caplog):
+    load(text).save("saved.csv")
+    Problem.load("saved.csv")
+    load(ROBOT.replace("-3.5,0", "-3.5,1"))
+    (record,) = caplog.records
+    assert record.levelname == "WARNING"
+    assert shown in record.message
+
+
 def test_files_of_other_kinds():
     Path("wide.csv").write_text(ROBOT, "utf-16")
     with refused("save it as CSV UTF-8"):

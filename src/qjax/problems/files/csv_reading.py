@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import logging
 import re
 import warnings
 from pathlib import Path
@@ -15,7 +16,9 @@ from qjax.problems.files.flat import Parts
 from qjax.problems.files.tables import Table
 from qjax.problems.transitions import Names, Transitions
 
+_log = logging.getLogger("qjax")
 _SUSPECTS = 10  # names that are compared with every other, for a near miss
+_LISTED = 10  # terminal states that are named
 
 
 def read(path: Path) -> Parts:
@@ -49,19 +52,19 @@ def read(path: Path) -> Parts:
     names = Names(states, actions)
     probability = cells.laws(table, probability, pair, allowed, lambda i: names.of_pair(state[i], action[i]))
     listed = Transitions(state, action, next_state, probability, reward, terminated)
-    if states.dtype.kind == "U":
-        _check_endings(table, listed, states.tolist())
+    endings = np.flatnonzero(~np.isin(next_state, state) & ~terminated)
+    if endings.size:
+        if states.dtype.kind == "U":
+            _check_endings(table, listed, endings, states.tolist())
+        _announce_endings(table, listed, endings, states)
     if actions.dtype.kind == "U":
         _check_actions(table, listed, actions.tolist())
     return Parts(listed, names, **found)
 
 
-def _check_endings(table: Table, listed: Transitions, names: list[str]) -> None:
+def _check_endings(table: Table, listed: Transitions, entries: np.ndarray, names: list[str]) -> None:
     """A state with no rows is terminal, so a misspelt next state would end episodes unnoticed."""
     with_rows = listed.state.max() + 1  # names are in order of appearance, the state column first
-    entries = np.flatnonzero((listed.next_state >= with_rows) & ~listed.terminated)
-    if not entries.size:
-        return
     ends, first = np.unique(listed.next_state[entries], return_index=True)
     suspects = {names[end]: int(entry) for end, entry in zip(ends, entries[first], strict=True)}
     known = {_folded(name): name for name in names[:with_rows]}
@@ -77,6 +80,21 @@ def _check_endings(table: Table, listed: Transitions, names: list[str]) -> None:
             doubt = f"it looks like {stems[close[0]]!r}" if close else "the other states are numbers"
             where = table.describe("next_state", suspects[name])
             warnings.warn(f"{where} has no rows, so it is terminal, but {doubt}; {advice}", stacklevel=2)
+
+
+def _announce_endings(table: Table, listed: Transitions, entries: np.ndarray, names: np.ndarray) -> None:
+    """Name the states that are terminal only for lack of rows, the rarest first, as a slip would be."""
+    ends, first, counts = np.unique(listed.next_state[entries], return_index=True, return_counts=True)
+    shown = ", ".join(
+        f"{names[ends[i]].item()!r} (row {table.rows[entries[first[i]]]})"
+        for i in np.argsort(counts, kind="stable")[:_LISTED]
+    )
+    more = f" and {len(ends) - _LISTED:,} more" if len(ends) > _LISTED else ""
+    # Logged, because the file is valid: it must also load where warnings are errors.
+    _log.warning(
+        f"{table.file}: these next states have no rows, so they are terminal: {shown}{more}. "
+        "If that is meant, mark their rows in a column terminated"
+    )
 
 
 def _check_actions(table: Table, listed: Transitions, names: list[str]) -> None:
