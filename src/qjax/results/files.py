@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
-import os
 import re
-import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +14,10 @@ import h5py
 import numpy as np
 import xarray as xr
 
+from qjax import atomic
 from qjax.results.tables import TIMES, Table
 
 FORMAT = 1
-SCRATCH = ".writing"
 
 
 class Damaged(OSError):
@@ -50,19 +48,13 @@ def write(path: Path, ds: xr.Dataset, header: Header) -> None:
     # that `to_netcdf` takes would be on the user's Dask scheduler.
     with xr.backends.H5NetCDFStore.open(contents := io.BytesIO(), "w", lock=False) as store:
         ds.assign_attrs(attrs).dump_to_store(store, encoding=checked)
-    scratch = path.with_name(uuid.uuid4().hex + SCRATCH)
     try:
         path.parent.mkdir(exist_ok=True)
-        with scratch.open("wb") as file:
-            file.write(contents.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        with atomic.replacing(path) as draft:
+            draft.write_bytes(contents.getbuffer())
     except OSError as error:
         advice = f"{error.strerror}. What is stored is whole: run the sweep again to resume it"
         raise OSError(error.errno, advice, str(path)) from None
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write_table(path: Path, table: Table, header: Header, state: Mapping[str, np.ndarray] = {}) -> None:

@@ -13,6 +13,7 @@ import filelock
 import numpy as np
 import xarray as xr
 
+from qjax import atomic
 from qjax.results import files, loading
 from qjax.results.files import Header
 from qjax.results.tables import Table
@@ -76,7 +77,7 @@ class Folder:
         self.settings = settings
         for path in self._damaged:
             path.replace(path.with_name(f"{path.stem}-{uuid.uuid4().hex[:8]}.damaged"))
-        for path in (*self._abandoned, *self.path.glob(f"*/{'?' * 32}{files.SCRATCH}")):
+        for path in (*self._abandoned, *self.path.glob(f"*/{atomic.DRAFTS}")):
             path.unlink()
             self._frames.pop(path, None)
         for name, problem in problems.items():

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from qjax import atomic
 from qjax.problems.files import csv_reading, csv_writing, flat, further, netcdf, npz, tables
 from qjax.problems.files.flat import Parts
 
@@ -39,7 +36,7 @@ def write(problem: Problem, path: str | os.PathLike[str]) -> None:
     if path.suffix.lower() not in writers:
         raise ValueError(f"{path.name} must end in .npz or .csv")
     arrays = flat.write(problem)
-    with _replacing(path.resolve()) as draft:
+    with atomic.replacing(path.resolve()) as draft:
         writers[path.suffix.lower()](arrays, draft)
 
 
@@ -47,19 +44,3 @@ def _as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file's name, not {type(path).__name__}")
     return Path(path).expanduser()
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` only once it is whole."""
-    path.parent.stat()  # so that the error names a missing folder, and not the draft
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
-    try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
