@@ -183,7 +183,7 @@ def test_the_coupled_bound_counts_approximation():
         (lambda p: theory.fixed_points(p, 0.9, starts=0), "starts is 0"),
         (lambda p: theory.regularized_fixed_point(p, 0.9, 0), "eta is 0"),
         (lambda p: theory.regularized_fixed_point(p, 0.9, 0.1), "eta is 0.1, .* no solution"),
-        (lambda p: theory.coupled_fixed_point(p, 0.9), r"length of features\[0, 1\] is 2"),
+        (lambda p: theory.coupled_fixed_point(p, 0.9), r"2-norm of features\[0, 1\] is 2"),
         (lambda p: theory.coupled_bound(p.with_features(None), 0.9), "ρ = 4"),
         (lambda p: theory.coupled_bound(problems.garnet(5, 2, 3), 0.9), "needs G = σI"),
     ],

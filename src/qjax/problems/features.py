@@ -1,4 +1,4 @@
-"""Builders of feature matrices, for `problem.with_features`."""
+"""Builders of feature matrices, for `problem.with_features`, and a check on their size."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from qjax.problems.problem import Problem, require_problem
 __all__ = ["aggregation", "per_action", "radial_basis", "random"]
 
 MAX_ENTRIES = 4 * transitions.MAX_TABLE  # of a dense feature matrix
+ROUNDING = 1e-6  # leaves room for features normalised in float32
 
 
 def aggregation(problem: Problem, groups: Any) -> sp.csr_array:
@@ -93,6 +94,13 @@ def gaussian_rows(rng: np.random.Generator, rows: int, name: str, d: Any) -> np.
     """[rows, d] with a largest ‖φ‖₁ of 1. `name` is what the caller's own argument calls d."""
     matrix = rng.normal(size=(rows, checks.count(name, d, 1, MAX_ENTRIES // rows)))
     return matrix / np.abs(matrix).sum(1).max()
+
+
+def require_short(problem: Problem) -> None:
+    """‖φ‖₂ ≤ 1 on the active pairs, as coupled Q-learning and its theory need."""
+    norms = np.sqrt((problem.features.to_host() ** 2).sum(1)).reshape(problem.active.shape)
+    ok = (norms <= 1 + ROUNDING) | ~np.asarray(problem.active)
+    checks.require("the 2-norm of features", norms, ok, "at most 1 for coupled Q-learning")
 
 
 def _shape(problem: Problem) -> tuple[int, int]:

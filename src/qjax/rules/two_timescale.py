@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from qjax import checks
 from qjax.options import number
-from qjax.problems.problem import Problem
+from qjax.problems import Problem, features
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Rule, Transition
 from qjax.rules.semi_gradient import temporal_difference
@@ -61,10 +60,7 @@ class Coupled(TwoTimescale):
 
     def prepare(self, problem: Problem, theta0: Any) -> Array:
         if not checks.is_traced(problem):
-            phi = problem.features.to_host()
-            norms = np.sqrt((phi * phi).sum(1)).reshape(problem.active.shape)
-            ok = (norms <= 1 + 1e-6) | ~np.asarray(problem.active)
-            checks.require("the 2-norm of features", norms, ok, "at most 1 for the coupled rule")
+            features.require_short(problem)
         return super().prepare(problem, theta0)
 
     def step(self, state: State, frozen: None, x: Transition, cell: Cell) -> State:

@@ -9,13 +9,12 @@ import scipy.sparse as sp
 
 from qjax import checks
 from qjax.exact import Model, project
-from qjax.problems import Problem
+from qjax.problems import Problem, features
 from qjax.problems.matrices import Identity
 from qjax.theory.backups import FittedBackup, least_squares, pair_weights
 from qjax.theory.search import contracts, is_stable, search
 
 _STARTS = 64
-_ROUNDING = 1e-6  # leaves room for features normalised in float32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,9 +91,9 @@ def coupled_fixed_point(problem: Problem | Model, gamma: float) -> CoupledPoint:
     It needs ‖φ‖₂ ≤ 1, which makes the first equation a contraction.
     """
     model, gamma = Model.of(problem), checks.scalar("gamma", gamma, checks.discounts)
-    _require_short_features(model)
+    features.require_short(model.problem)
     fit = model.problem.features.to_host().T @ sp.diags_array(pair_weights(model, model.stationary))
-    if not isinstance(model.problem.features, Identity):
+    if not isinstance(model.problem.features, Identity):  # the search takes a sparse fit for a tabular one
         fit = fit.toarray() if sp.issparse(fit) else fit
     step = FittedBackup(model, gamma, np.inf, fit)
     for u in search(step, _STARTS, 0):
@@ -108,22 +107,16 @@ def coupled_bound(problem: Problem | Model, gamma: float) -> float:
     A problem outside its conditions, ‖φ‖₂ ≤ 1, G = σI and ρ = 1, is refused.
     """
     model, gamma = Model.of(problem), checks.scalar("gamma", gamma, checks.discounts)
-    _require_short_features(model)
+    features.require_short(model.problem)
     if model.reward_scale > 1:
         raise ValueError(
             f"problem has ρ = {model.reward_scale:.12g}; Theorem E.1 needs ρ = 1, so divide the rewards by it"
         )
     sigma, largest = float(model.projection.smallest), model.projection.eigenvalues.max()
-    if sigma == 0 or largest > sigma * (1 + _ROUNDING):
+    if sigma == 0 or largest > sigma * (1 + features.ROUNDING):
         raise ValueError(
             f"problem has G with eigenvalues from {sigma:.6g} to {largest:.6g}; Theorem E.1 needs G = σI"
         )
     optimal = model.optimal(gamma)
     gap = np.abs(optimal - project(model, optimal))[model.active].max()
     return float(gap / (1 - gamma) + gamma * max(0, 1 - sigma) / (sigma * (1 - gamma) ** 2))
-
-
-def _require_short_features(model: Model) -> None:
-    lengths = np.sqrt((model.problem.features.to_host() ** 2).sum(1)).reshape(model.shape)
-    ok = (lengths <= 1 + _ROUNDING) | ~model.active
-    checks.require("the length of features", lengths, ok, "at most 1 for coupled Q-learning")
