@@ -37,9 +37,7 @@ def of(todo: list[Task], jobs: list[Job]) -> dict[str, str]:
         "the metrics": ", ".join(sorted(dict(jobs[0].metrics))),
         "the problem's shape": repr(first.model.problem),
     }
-    digests = {
-        id(task.model): _problem_digest(task.model) for task in {id(t.model): t for t in todo}.values()
-    }
+    digests = {model: _digest(arrays) for model, arrays in _flat_problems(todo)}
     for task, job in zip(todo, jobs, strict=True):
         rule, problem = (
             f"the {dim} {task.names[dim]!r}" if dim in task.names else f"the {dim}"
@@ -61,7 +59,7 @@ def of(todo: list[Task], jobs: list[Job]) -> dict[str, str]:
                 )
         at = f" at gamma = {task.gamma[0]:.12g}" if task.own_problem else ""
         settings["a problem for each gamma"] = str(task.own_problem)
-        settings[problem + at] = digests[id(task.model)]
+        settings[problem + at] = digests[task.model]
         for name, axis in {"stepsize": task.stepsize, "K": getattr(task.timeline, "K", None)}.items():
             if axis and axis.by_name:
                 for (i, j), value in np.ndenumerate(axis.values):
@@ -73,8 +71,7 @@ def of(todo: list[Task], jobs: list[Job]) -> dict[str, str]:
 
 def problems(todo: list[Task]) -> dict[str, xr.Dataset]:
     """Each distinct problem, by the digest that stands for it in the settings."""
-    models = {id(task.model): task.model for task in todo}.values()
-    return {_problem_digest(model): netcdf.dataset(to_flat(model.problem)) for model in models}
+    return {_digest(arrays): netcdf.dataset(arrays) for _, arrays in _flat_problems(todo)}
 
 
 def describe(value: Any) -> str:
@@ -101,17 +98,17 @@ def _parts(value: Any) -> Iterator[Any]:
 
 def _is_users(value: Any) -> bool:
     """Whether it is code whose name does not say what it does."""
-    return (callable(value) or isinstance(value, Options)) and not getattr(
-        value, "__module__", ""
-    ).startswith("qjax.")
+    is_code = callable(value) or isinstance(value, Options)
+    return is_code and not getattr(value, "__module__", "").startswith("qjax.")
 
 
 def _code(job: Job) -> str:
     return f"what JAX traces as {_digest(conformance.traced(job))}"
 
 
-def _problem_digest(model: Model) -> str:
-    return _digest(to_flat(model.problem))
+def _flat_problems(todo: list[Task]) -> Iterator[tuple[Model, dict[str, np.ndarray]]]:
+    for model in dict.fromkeys(task.model for task in todo):
+        yield model, to_flat(model.problem)
 
 
 def _digest(tree: Any) -> str:
