@@ -17,9 +17,8 @@ class AliasTable:
     The rows lie end to end, 2^bits cells each. Padding comes after them all, so it never changes a path.
     """
 
-    cells: (
-        Array  # [cell, 5] uint32: a threshold, the item and label under it, and their xor with those over it
-    )
+    # A cell holds a threshold, the item and label under it, and their xor with those over it.
+    cells: Array  # [cell, 5] uint32
     bits: Array  # uint32
 
     @classmethod
@@ -43,9 +42,8 @@ class AliasTable:
         threshold = np.arange(len(item)) % width * capacity + kept % capacity
 
         cells = cls.blank(rows, columns).cells
-        for i, column in enumerate(
-            [threshold, item, label.ravel()[item], item[alias], label.ravel()[item[alias]]]
-        ):
+        labels = label.ravel()[item]
+        for i, column in enumerate([threshold, item, labels, item[alias], labels[alias]]):
             cells[: len(item), i] = column
         cells[:, 3:] ^= cells[:, 1:3]
         return cls(cells, np.array(width.bit_length() - 1, np.uint32))

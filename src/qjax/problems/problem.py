@@ -241,10 +241,8 @@ def trimmed(problem: Problem) -> Problem:
 
 def _with_width(problem: Problem, width: int) -> Problem:
     """Its tables cut to `width` outcomes a pair, or ready to be padded to that."""
-    own, names = (
-        problem.probability.shape[-1],
-        ("probability", "next_state", "reward", "terminated", "beyond"),
-    )
+    own = problem.probability.shape[-1]
+    names = "probability", "next_state", "reward", "terminated", "beyond"
     moves = problem.moves.renumbered(lambda i: i // own * width + i % own)
     return dataclasses.replace(
         problem, moves=moves, **{name: getattr(problem, name)[..., :width] for name in names}

@@ -52,9 +52,8 @@ class FittedQ(Rule):
         weights = state.targets / jnp.maximum(visits, 1)
         if not isinstance(features, Identity):
             root = jnp.sqrt(visits)
-            weights = jnp.linalg.pinv(root[:, None] * (features @ jnp.eye(features.columns)), 1e-6) @ (
-                root * weights
-            )
+            design = root[:, None] * (features @ jnp.eye(features.columns))
+            weights = jnp.linalg.pinv(design, 1e-6) @ (root * weights)
         return jnp.where(visits.any(), weights, state.theta0)
 
     def estimate(self, q: Array, cell: Cell) -> Array:

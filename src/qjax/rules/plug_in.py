@@ -52,10 +52,8 @@ def _fixed_point(operator: Callable[[Array], Array], size: int, gamma: Array, ep
             n, values, *_ = carry
             change = residual(values)
             low, high = change.min(), change.max()
-            low, high = (
-                jnp.where(episodic, jnp.minimum(low, 0), low),
-                jnp.where(episodic, jnp.maximum(high, 0), high),
-            )
+            low = jnp.where(episodic, jnp.minimum(low, 0), low)
+            high = jnp.where(episodic, jnp.maximum(high, 0), high)
             return n + 1, values + change, low, high
 
         def unsettled(carry: Any) -> Array:
