@@ -16,7 +16,7 @@ from oracles import random_mdp
 import qjax
 from qjax import Problem
 from qjax.problems.files import tables
-from qjax.problems.problem import aligned, from_flat, to_flat, trimmed
+from qjax.problems.problem import aligned, to_flat, trimmed
 
 ROBOT = """\
 state,action,next_state,probability,reward,terminated
@@ -405,7 +405,7 @@ def test_a_saved_problem_comes_back_bit_for_bit(seed, kind, states, actions):
     )
     flat = to_flat(plain) | {"state_names": np.array(states), "action_names": np.array(actions)}
     assert {x.dtype.kind for x in flat.values()} <= set("bifU")
-    problem = from_flat(flat)
+    problem = Problem.load(archive(**flat))
     assert_same(problem, plain)
     assert names(problem) == (states, actions)
     for path in ("mdp.npz", "mdp.csv"):

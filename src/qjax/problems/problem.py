@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -125,16 +125,12 @@ class Problem:
             action_axis: P's action axis. It is needed when there are as many actions as states.
         """
         parts = files.read(path, action_axis, features=features, behavior=behavior, initial=initial)
-        return cls._from_parts(parts)
+        problem = cls._build(parts.listed, parts.shape, parts.features, parts.behavior, parts.initial)
+        return dataclasses.replace(problem, names=parts.names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole problem to one .npz or .csv file. If that fails, an older file stays as it was."""
         files.write(require_problem(self), path)
-
-    @classmethod
-    def _from_parts(cls, parts: files.Parts) -> Problem:
-        problem = cls._build(parts.listed, parts.shape, parts.features, parts.behavior, parts.initial)
-        return dataclasses.replace(problem, names=parts.names)
 
     @classmethod
     def _build(
@@ -204,11 +200,6 @@ def require_problem(problem: Any) -> Problem:
 def to_flat(problem: Problem) -> dict[str, np.ndarray]:
     """The whole problem as plain arrays of numbers, flags and text, none of them of size S²."""
     return files.flat.write(require_problem(problem))
-
-
-def from_flat(flat: Mapping[str, Any]) -> Problem:
-    """The inverse of `to_flat`, bit for bit but for the padding that `aligned` and `trimmed` change."""
-    return Problem._from_parts(files.flat.read(flat, "the stored problem"))
 
 
 def aligned(problems: Sequence[Problem]) -> list[Problem]:
