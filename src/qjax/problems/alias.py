@@ -31,7 +31,7 @@ class AliasTable:
         possible = probability > 0
         counts = possible.sum(1)
         starts = np.append(0, counts.cumsum())
-        width = max(2, padded_width(counts.max()))
+        width = max(2, padded_width(int(counts.max())))
         item = pad_rows(starts, width, np.flatnonzero(possible)).ravel()
         cumulative = pad_rows(starts, width, probability[possible]).cumsum(1)
         # Rounding the cumulative sums makes each row's masses add up to exactly 2³².
