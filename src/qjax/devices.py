@@ -13,3 +13,8 @@ def in_use() -> list[Any]:
 
 def on_cpu() -> bool:
     return in_use()[0].platform == "cpu"
+
+
+def matmul_precision() -> str:
+    """Full float32. A GPU's default is TF32, and "highest" slows a CPU's products tenfold on JAX 0.12."""
+    return "default" if on_cpu() else "highest"

@@ -83,7 +83,8 @@ def weight_norm(e: Estimate) -> Array:
 
 def signed_error(e: Estimate) -> Array:
     """The mean of Q̂ − Q* over active pairs. Every sweep records it."""
-    return jnp.where(e.problem.active, e.q - e.optimal, 0).sum() / e.problem.active.sum()
+    active = e.problem.active
+    return jnp.tensordot(active / active.sum(), jnp.where(active, e.q - e.optimal, 0))
 
 
 def fixed_point_distance(e: Estimate) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks, devices, metrics, theory
-from qjax.engine import backends, measure
+from qjax.engine import backends
 from qjax.engine.job import Job, Lanes
 from qjax.exact import Model, Reference
 from qjax.options import Axis
@@ -19,6 +19,7 @@ from qjax.problems.problem import Problem, require_problem
 from qjax.pytrees import Array
 from qjax.rules.protocol import Rule
 from qjax.sampling import paths
+from qjax.theory.backups import DIVERGENCE
 
 discounts = checks.or_traced(checks.discounts)
 stepsizes = checks.or_traced(checks.positive)
@@ -78,7 +79,7 @@ def build_job(
     # Concrete values are still float64 here, which 1 − γ needs when γ is near 1.
     scale = problem.reward_scale / (1 - gamma)
     if not checks.is_traced(scale):
-        largest = float(np.finfo(float_type()).max) / measure.DIVERGENCE
+        largest = float(np.finfo(float_type()).max) / DIVERGENCE
         checks.require(
             "ρ/(1−γ) at gamma", scale, scale < largest, f"under {largest:.3g}; rescale the rewards"
         )

@@ -15,19 +15,21 @@ from qjax.rules.protocol import Rule
 
 class Backend(NamedTuple):
     run_block: Callable[[Job, Total, Any, Block], Total]
-    refusal: Callable[[Problem, Rule], str | None]  # what it needs, if it cannot run these
+    refusal: Callable[[Problem, Rule], str | None] = lambda *_: None  # what it needs, if it cannot run these
+    laid_out: Callable[..., Job] = lambda job, *_: job  # given the last three arguments of `choose`
 
 
 BACKENDS = {
-    "scan": Backend(scan.run_block, lambda problem, rule: None),
-    "regression": Backend(regression.run_block, regression.refusal),
-    "parallel": Backend(parallel.run_block, parallel.refusal),
+    "scan": Backend(scan.run_block),
+    "regression": Backend(regression.run_block, regression.refusal, regression.laid_out),
+    "parallel": Backend(parallel.run_block, parallel.refusal, parallel.laid_out),
     "kernel": Backend(kernel.run_block, kernel.refusal),  # never "auto": it has not run on a GPU
 }
+_SYNCHRONOUS_SCAN = Backend(every_pair.run_block, laid_out=every_pair.laid_out)
 
 
-def run_block(job: Job, *args: Any) -> Total:
-    return (every_pair.run_block if job.synchronous else BACKENDS[job.backend].run_block)(job, *args)
+def of(job: Job) -> Backend:
+    return _SYNCHRONOUS_SCAN if job.synchronous else BACKENDS[job.backend]
 
 
 def choose(backend: Any, job: Job, K: int | None, seeds: int, alike: int) -> Job:
@@ -39,9 +41,8 @@ def choose(backend: Any, job: Job, K: int | None, seeds: int, alike: int) -> Job
         raise ValueError(f"backend is {backend!r}; it must be one of auto, {', '.join(BACKENDS)}")
 
     def on(name: str) -> Job:
-        if name == "parallel":
-            return parallel.laid_out(job, K, seeds, alike)
-        return regression.laid_out(job) if name == "regression" else dataclasses.replace(job, backend=name)
+        chosen = dataclasses.replace(job, backend=name)
+        return of(chosen).laid_out(chosen, K, seeds, alike)
 
     def needs(name: str) -> str | None:
         return BACKENDS[name].refusal(job.problem, job.rule)

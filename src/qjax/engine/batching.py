@@ -1,7 +1,8 @@
 """What a user's `vmap` does to a run on a CPU.
 
 JAX would batch every operation of every step, which is many times slower there than the engine's own ways.
-Runs that differ only in γ or the stepsize become lanes, and share their path. Any others run in turn.
+Runs that differ only in γ or the stepsize become lanes, and share their path. Those that differ
+only in the key are measured side by side. Any others run in turn.
 """
 
 from __future__ import annotations
@@ -13,23 +14,37 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qjax.engine import loops, seeds
 from qjax.engine.job import Job
+from qjax.problems.matrices import take
 from qjax.pytrees import Array
+from qjax.sampling.sources import Simulator, Source
 
 _MOST_LANES = 256
 
 
-def by_lanes(run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run(job, *args)`, whose results have the lanes last."""
-    call = jax.custom_batching.custom_vmap(run)
+def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
+    """`run(job, source, K)`, whose results have the lanes last."""
+
+    @jax.custom_batching.custom_vmap
+    def call(job: Job, sources: Source, K: Any) -> Any:
+        """For a simulator, any number of keys. The results have those first."""
+        if isinstance(sources, Simulator):
+            return loops.by_seed(job, sources.key, lambda job, source: run(job, source, K))
+        return jax.tree.map(lambda x: x[None], run(job, sources, K))
 
     @call.def_vmap
-    def batched(size: int, mapped: list[Any], job: Job, *args: Any) -> tuple[Any, Any]:
-        others = jax.tree.leaves([dataclasses.replace(mapped[0], lanes=None), mapped[1:]])
-        if job.shares_paths and not job.synchronous and job.backend != "parallel" and not any(others):
-            results = in_lanes(size, mapped[0].lanes, job, args)
+    def batched(size: int, mapped: list[Any], job: Job, sources: Source, K: Any) -> tuple[Any, Any]:
+        def only(part: Any) -> bool:
+            return sum(jax.tree.leaves(part)) == sum(jax.tree.leaves(mapped))
+
+        if only(mapped[0].lanes) and job.shares_paths and job.backend != "parallel":
+            results = in_lanes(size, mapped[0].lanes, job, (sources, K))
+        elif only(mapped[1]) and isinstance(sources, Simulator):
+            results = call(job, Simulator(sources.key.reshape(-1, 2)), K)
+            results = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), results)
         else:
-            results = in_turn(mapped, (job, *args))
+            results = in_turn(mapped, (job, sources, K))
         return results, jax.tree.map(lambda _: True, results)
 
     def in_lanes(size: int, mapped: Any, job: Job, args: Any) -> Any:
@@ -37,12 +52,10 @@ def by_lanes(run: Callable[..., Any]) -> Callable[..., Any]:
             return x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
 
         lanes = jax.tree.map(spread, job.lanes, mapped)
-        most = max(1, _MOST_LANES // lanes.gamma.shape[1])
-        groups = -(-size // most)
-        each = -(-size // groups)
+        each = seeds.evenly(size, _MOST_LANES // lanes.gamma.shape[1])
 
         def grouped(x: Array) -> Array:
-            return jnp.pad(x, ((0, groups * each - size), (0, 0)), "edge").reshape(groups, -1)
+            return jnp.pad(x, ((0, -size % each), (0, 0)), "edge").reshape(-1, each * x.shape[1])
 
         def ungrouped(x: Array) -> Array:  # from [group, ..., lane of the group]
             x = jnp.moveaxis(x.reshape(*x.shape[:-1], each, -1), -2, 1)
@@ -61,4 +74,4 @@ def by_lanes(run: Callable[..., Any]) -> Callable[..., Any]:
             varying,
         )
 
-    return call
+    return take(call(job, Simulator(source.key[None]) if isinstance(source, Simulator) else source, K), 0)

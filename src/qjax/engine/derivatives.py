@@ -49,6 +49,7 @@ def _forward(solver: Callable[..., Any], fixed: Any, T: int, inputs: Inputs) -> 
     length = Length.of(K if fixed is None else np.array(fixed), job.block)
     # Inside the user's jit or scan an operation gives a tracer, even on constants.
     if not job.on_cpu or checks.is_traced(inputs, jax.lax.optimization_barrier(0)):
+        job = dataclasses.replace(job, native=job.on_cpu and native.FORGIVING)
         return _nested(solver, job, source, length, T)
     job = dataclasses.replace(job, native=True)
     return native.jit(_run, job, static_argnums=(0, 4))(solver, job, source, length, T)

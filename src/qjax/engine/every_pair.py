@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,19 @@ import jax
 import jax.numpy as jnp
 
 from qjax.engine import scan, sums
-from qjax.engine.job import Block, Job
+from qjax.engine.job import BLOCK, Block, Job
 from qjax.engine.twofloat import Total
+from qjax.problems.matrices import padded_width
 from qjax.pytrees import Array
 from qjax.rules.synchronous_protocol import Draw, Outcome
 from qjax.sampling.every_pair import reader
+
+
+def laid_out(job: Job, *_: Any) -> Job:
+    """A sweep can stop only between blocks, so long steps come in short blocks."""
+    return dataclasses.replace(
+        job, block=min(BLOCK, max(64, 2**20 // padded_width(job.problem.allowed.size)))
+    )
 
 
 def run_block(job: Job, state: Total, frozen: None, block: Block) -> Total:
@@ -33,7 +42,7 @@ def run_block(job: Job, state: Total, frozen: None, block: Block) -> Total:
 
     def side_by_side(k: Array) -> tuple[Callable[..., Draw], list[Array]]:
         """The seeds take turns along the lanes, and each one's draws are made once."""
-        outcome, settings = outcomes(k), job.n_lanes // draws.key.shape[1]
+        outcome, settings = outcomes(k), job.n_lanes // job.seeds
         if settings > 1:
             outcome = stage(functools.partial(jnp.repeat, outcome[:, None], settings, 1))
         by_lane = [outcome.reshape(*problem.allowed.shape, -1), jnp.tile(draws.coins(k), settings)]
@@ -49,10 +58,10 @@ def run_block(job: Job, state: Total, frozen: None, block: Block) -> Total:
         return jax.tree.map(lambda x, like: x.reshape(like.shape), tree, state.value)
 
     def increments(values: Any, k: Array) -> list[Any]:
-        seen, by_lane = side_by_side(k) if job.side_by_side else one_seed(k)
+        seen, by_lane = side_by_side(k) if job.seeds > 1 else one_seed(k)
         return flat(scan.step(job, shaped(values), None, seen, *by_lane, barrier=lambda x: stage(lambda: x)))
 
-    if job.side_by_side:
+    if job.seeds > 1:
         every = list(map(Outcome, *(jnp.unstack(table, axis=2) for table in tables)))
     return Total(*map(shaped, sums.accumulate(flat(state), increments, block.count)))
 

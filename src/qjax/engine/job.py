@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.exact import Reference
-from qjax.problems.matrices import padded_width
+from qjax.problems.matrices import over_actions
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
 from qjax.rules.protocol import LANES, Cell, Rule
@@ -46,7 +46,7 @@ class Length:
 class Block(NamedTuple):
     """Steps for a back end to run: the first `count` of `path`."""
 
-    path: Any  # a Path, or synchronous Draws
+    path: Any  # Transitions, or synchronous Draws
     count: Array
     n: Array  # the steps before the block, as a float
     rates: Array | None  # [step, lane or 1]: the schedule's factors
@@ -76,8 +76,8 @@ class Job:
     backend: str = static()
     on_cpu: bool = static()
     native: bool = static(False)  # whether inner loops may ask XLA for one native function
-    side_by_side: bool = static(False)  # whether a sweep gives each seed lanes of its own
-    long_block: int = static(BLOCK)  # the steps in a block, which some back ends raise
+    seeds: int = static(1)  # side by side: each setting has this many lanes in a row
+    block: int = static(BLOCK)  # the steps in a block, which depend on the back end
     alike: int = static(1)  # for the parallel back end: this many lanes in a row have one stepsize
     differentiated: bool = static(False)
     gram: Array = None  # ΦΦᵀ, for the regression back end
@@ -95,15 +95,6 @@ class Job:
         return isinstance(self.rule.sampling, EveryPair)
 
     @property
-    def block(self) -> int:
-        """Steps in a block. A sweep can stop only between blocks, so long steps come in short blocks."""
-        return (
-            min(BLOCK, max(64, 2**20 // padded_width(self.problem.allowed.size)))
-            if self.synchronous
-            else self.long_block
-        )
-
-    @property
     def shares_paths(self) -> bool:
         """If not, the lanes must run one at a time."""
         return not isinstance(self.rule.sampling, FollowTarget)
@@ -114,21 +105,16 @@ class Job:
         return any(leaf is ... for leaf in jax.tree.leaves(marked))
 
     def for_derivatives(self) -> Job:
-        return dataclasses.replace(self, backend="scan", long_block=BLOCK, alike=1, differentiated=True)
+        return dataclasses.replace(self, backend="scan", block=BLOCK, alike=1, differentiated=True)
 
-    def select(self, chosen: Array) -> Job:
+    def select(self, chosen: Array, seeds: int = 1) -> Job:
         """The job of some lanes, its reference laid out with a γ a lane. Measuring needs that layout."""
-        lanes = jax.tree.map(lambda leaf: leaf[..., chosen], self.lanes)
+        lanes = jax.tree.map(lambda leaf: leaf[..., chosen.repeat(seeds)], self.lanes)
         return dataclasses.replace(
-            self, lanes=lanes, reference=self.reference and self.reference.select(lanes.column)
-        )
-
-    def repeated(self, times: int) -> Job:
-        """A job that `select` has laid out, with each lane that many times in a row."""
-        chosen = np.arange(self.n_lanes).repeat(times)
-        lanes = jax.tree.map(lambda leaf: leaf[..., chosen], self.lanes)
-        return dataclasses.replace(
-            self, lanes=lanes, reference=self.reference and self.reference.select(chosen)
+            self,
+            lanes=dataclasses.replace(lanes, column=np.arange(len(lanes.column), dtype=np.int32)),
+            reference=self.reference and self.reference.select(lanes.column),
+            seeds=seeds,
         )
 
     def rule_with(self, fields: dict[int, Any]) -> Rule:
@@ -168,10 +154,12 @@ class Job:
         )
 
     def state_values(self, table: Array) -> Array:
-        allowed = self.problem.allowed
-        return jnp.where(allowed[:, :, None], table.reshape(*allowed.shape, -1), -jnp.inf).max(1)
+        return over_actions(table.reshape(*self.problem.allowed.shape, -1), self.problem.allowed, -jnp.inf)
 
     def norm(self, table: Array) -> Array:
         """The largest absolute value over active pairs, with NaN as +inf."""
-        size = jnp.where(jnp.isnan(table), jnp.inf, jnp.abs(table))
-        return jnp.where(self.problem.active.reshape(-1, 1), size, 0).max(0)
+        active = self.problem.active
+        size = jnp.where(active.reshape(-1, 1), jnp.abs(table), 0).reshape(*active.shape, -1)
+        # Over the actions first, which XLA vectorises. A plain `max` can drop a NaN on JAX 0.10.
+        size = jax.lax.reduce(size, 0.0, lambda a, b: jnp.maximum(a, jnp.abs(b)), (1,))
+        return jnp.where(jnp.isnan(size), jnp.inf, size).max(0)

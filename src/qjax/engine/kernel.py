@@ -72,15 +72,16 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     def within(table: Array, index: Array) -> Array:
         return jnp.minimum(index.astype(jnp.uint32), len(table) - 1).astype(jnp.int32)
 
+    target = jnp.pad(target, ((0, 1), (0, 0)))  # a last row of zeros, for an episode's end
     if rates is not None:
         rates = rates[:, 0] if rates.shape[1] == 1 else padded(rates)
     inputs = _Inputs(
         count=jnp.asarray(block.count, jnp.int32)[None],
-        rows=within(features, path.states * job.problem.n_actions + path.actions),
-        target_rows=jnp.where(path.terminated, len(target), within(target, path.next_states)),
+        rows=within(features, path.pairs),
+        target_rows=within(target, path.onward),
         rewards=path.rewards,
         features=padded(features, _WIDE_READ),
-        target=padded(jnp.pad(target, ((0, 1), (0, 0)))),  # a last row of zeros, for an episode's end
+        target=padded(target),
         base=padded(state.value),
         stepsize=padded(job.lanes.stepsize),
         rates=rates,

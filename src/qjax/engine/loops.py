@@ -9,16 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax.engine import backends, conformance, measure, native, terms
+from qjax import devices
+from qjax.engine import backends, conformance, measure, native, seeds, terms
 from qjax.engine.contraction import Product, Shares
 from qjax.engine.job import BLOCK, Block, Job, Length
 from qjax.engine.measure import Snapshot
 from qjax.engine.twofloat import Total
+from qjax.problems.matrices import put, take
 from qjax.pytrees import Array
-from qjax.sampling.sources import Cursor, Source
+from qjax.sampling.sources import Cursor, Simulator, Source
 
 # Takes `body(n, count, size, carry)` over some blocks of an inner loop, from a first carry to the last.
 Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]
+Moving = tuple[Cursor, Total]  # the part of the carry that steps change
 
 
 class Carry(NamedTuple):
@@ -33,7 +36,11 @@ def start(job: Job, source: Source) -> Carry:
     """The carry at the beginning of the first inner loop."""
     conformance.require(job)
     state = Total.exactly(job.per_lane(lambda rule, cell: rule.init(job.theta0, cell)))
-    return _begin(job, source.start(job.problem, job.tables), state, None, None)
+
+    def cursor(source: Source) -> Cursor:
+        return source.start(job.problem, job.tables)
+
+    return _begin(job, (jax.vmap(cursor) if _in_turn(job) else cursor)(source), state, None, None)
 
 
 def some_blocks(K: Length, first: Array, stop: Array) -> Blocks:
@@ -72,21 +79,41 @@ def single_steps(count: Array, most: int) -> Blocks:
 
 
 def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
-    def learn(n: Array, count: Array, size: int, moving: tuple[Cursor, Any]) -> tuple[Cursor, Any]:
-        cursor, state = moving
-        before = cursor.step.as_float()
-        rates = job.rates(n * float(job.block) if job.rule.inner_loop else before, size)
-        path, cursor = source.read(job.problem, job.tables, cursor, count, size)
-        return cursor, backends.run_block(job, state, carry.frozen, Block(path, count, before, rates))
-
     def contract(n: Array, count: Array, size: int, product: Product) -> Product:
         rates = job.rates(n * float(job.block), size)
         return product.times(terms.mode_stepsizes(job), rates, count, at_once=job.backend == "parallel")
 
-    cursor, state = native.call(lambda: blocks(learn, carry[:2]), job.native)
+    def one_seed(n: Array, moving: Moving) -> Moving:
+        return put(moving, n, _learn(alone, blocks, *take((source, frozen, moving), n)))
+
+    if _in_turn(job):
+        alone = job.select(np.arange(0, job.n_lanes, job.seeds))
+        state, frozen = seeds.apart(job.seeds, (carry.state, carry.frozen))
+        cursor, state = native.call(
+            lambda: jax.lax.fori_loop(0, job.seeds, one_seed, (carry.cursor, state)), job.native
+        )
+        state = seeds.together(state)
+    else:
+        cursor, state = native.call(lambda: _learn(job, blocks, source, carry.frozen, carry[:2]), job.native)
     return carry._replace(
         cursor=cursor, state=state, product=carry.product and blocks(contract, carry.product)
     )
+
+
+def _in_turn(job: Job) -> bool:
+    """Whether it has several seeds, which take their steps one after another."""
+    return job.seeds > 1 and not job.synchronous
+
+
+def _learn(job: Job, blocks: Blocks, source: Source, frozen: Any, moving: Moving) -> Moving:
+    def block(n: Array, count: Array, size: int, moving: Moving) -> Moving:
+        cursor, state = moving
+        before = cursor.step.as_float()
+        rates = job.rates(n * float(job.block) if job.rule.inner_loop else before, size)
+        path, cursor = source.read(job.problem, job.tables, cursor, count, size)
+        return cursor, backends.of(job).run_block(job, state, frozen, Block(path, count, before, rates))
+
+    return blocks(block, moving)
 
 
 def constant_shares(job: Job, K: Length) -> Shares | None:
@@ -115,10 +142,27 @@ def run(
         carry = turn(job, run_blocks(job, source, carry, blocks), constant)
         return carry, keep(carry.latest)
 
-    with jax.default_matmul_precision("highest"):  # a GPU would otherwise multiply in TF32
+    with jax.default_matmul_precision(devices.matmul_precision()):
         first = start(job, source)
         last, kept = jax.lax.scan(outer if isinstance(K, Length) else jax.checkpoint(outer), first, length=T)
     return last.latest, jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), keep(first.latest), kept)
+
+
+def by_seed(job: Job, keys: Array, run: Callable[[Job, Simulator], Any]) -> Any:
+    """`run` for each key. Its results have the lanes last, and gain the seeds as a first axis."""
+    lanes = np.arange(job.n_lanes)
+    if not job.on_cpu:
+        return jax.vmap(lambda key: run(job.select(lanes), Simulator(key)))(keys)
+    state = jax.eval_shape(
+        lambda: job.select(lanes[:1]).per_lane(lambda rule, cell: rule.init(job.theta0, cell))
+    )
+    each = seeds.evenly(len(keys), seeds.most(job, state) // job.n_lanes)
+
+    def group(keys: Array) -> Any:
+        return seeds.apart(each, run(job.select(lanes, each), Simulator(keys if each > 1 else keys[0])))
+
+    groups = jnp.pad(keys, ((0, -len(keys) % each), (0, 0))).reshape(-1, each, 2)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(keys)], jax.lax.map(group, groups))
 
 
 def _begin(job: Job, cursor: Cursor, sums: Total, before: Snapshot | None, shares: Shares | None) -> Carry:

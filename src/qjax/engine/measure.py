@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qjax.engine import terms
+from qjax.engine import lanes_last, terms
 from qjax.engine.contraction import Shares
 from qjax.engine.job import Job
 from qjax.metrics import Estimate
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Rule
-
-DIVERGENCE = 1e6  # times the larger of ρ/(1−γ) and the start
+from qjax.theory.backups import DIVERGENCE
 
 Record = dict[str, Array]
 
@@ -76,10 +75,7 @@ def _metrics(job: Job, weights: Any, q: Array) -> Record:
         return {}
 
     def evaluate(rule: Rule, cell: Cell, weights: Any, tables: Any) -> Record:
-        q, optimal, advantage, fixed_point = jax.tree.map(
-            lambda x: x.reshape(job.problem.allowed.shape), tables
-        )
-        estimate = Estimate(job.problem, cell.gamma, weights, q, optimal, advantage, fixed_point, reference)
+        estimate = Estimate(job.problem, cell.gamma, weights, *[*tables, reference])
         values = {name: jnp.asarray(metric(estimate), float) for name, metric in job.metrics}
         for name, value in values.items():
             if value.shape:
@@ -87,4 +83,9 @@ def _metrics(job: Job, weights: Any, q: Array) -> Record:
         return values
 
     tables = q, reference.optimal, reference.advantage, job.lanes.fixed_point
-    return {"error": job.norm(q - reference.optimal), **job.per_lane(evaluate, weights, tables)}
+    tables = jax.tree.map(lambda x: x.reshape(*job.problem.allowed.shape, -1), tables)
+    values = lanes_last.vmap(job.in_lane(evaluate), job.lanes, weights, tables)
+    return {
+        "error": job.norm(q - reference.optimal),
+        **{k: x.spread((job.n_lanes,)) for k, x in values.items()},
+    }

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
@@ -20,10 +21,14 @@ from qjax.engine.lanes_last import ELEMENTWISE
 from qjax.problems.matrices import Identity
 
 _TESTED = (0, 10, 2) <= jax.__version_info__ < (0, 13)
+# These run the loop as usual if it holds what they cannot compile. Earlier ones fail.
+FORGIVING = _TESTED and jax.__version_info__ >= (0, 12, 2)
+_LARGE = 2**18  # bytes
 
 _PLAIN = ELEMENTWISE.union(
     """argmax broadcast_in_dim clamp concatenate cond dynamic_slice dynamic_update_slice gather iota jit pad
-    reduce_max reduce_sum reshape round scan slice squeeze stack tile transpose unstack while""".split()
+    reduce_max reduce_or reduce_sum reshape round scan slice squeeze stack tile transpose unstack
+    while""".split()
 )
 
 
@@ -65,6 +70,17 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     else:
         results, _ = run(traced.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def grouping(enabled: bool, *operands: list[Any]) -> Callable[..., list[Any]]:
+    """What does independent pieces of work within a `call`, which read from these lists of arrays.
+
+    A forgiving XLA would rather use threads where it finds more than eight operations in a row, two of them
+    independent and with large operands. So each piece, of up to eight, becomes a call of its own.
+    """
+    sizes = (sum(4 * np.size(x) for x in jax.tree.leaves(arrays)) for arrays in operands)
+    nested = enabled and FORGIVING and max(sizes) >= _LARGE
+    return lambda *pieces: call(lambda: [call(piece, nested) for piece in pieces], nested)
 
 
 def _is_plain(equation: JaxprEqn) -> bool:

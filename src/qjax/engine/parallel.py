@@ -55,14 +55,14 @@ def pays(job: Job, K: int | None, seeds: int) -> bool:
 
 
 def laid_out(job: Job, K: int | None, seeds: int, alike: int) -> Job:
-    """The job on this back end, with the shortest block that holds K steps or the longest that fits."""
-    job = dataclasses.replace(job, backend="parallel", alike=alike if job.shares_paths else 1)
+    """The job with the shortest block that holds K steps or the longest that fits."""
+    job = dataclasses.replace(job, alike=alike if job.shares_paths else 1)
     paths = seeds if job.shares_paths else seeds * job.n_lanes
     most = min(_MOST_STEPS // paths, _MOST_ENTRIES * _CHUNK // (seeds * _entries(job)))
     if K is None or job.on_cpu:
         most = min(most, _MODEST_BLOCK)
     fitting = [size for size in _BLOCKS if size <= most] or [BLOCK]
-    return dataclasses.replace(job, long_block=next((n for n in fitting if K and n >= K), fitting[-1]))
+    return dataclasses.replace(job, block=next((n for n in fitting if K and n >= K), fitting[-1]))
 
 
 def lane_size(job: Job) -> int:
@@ -116,13 +116,7 @@ def _chunk_maps(job: Job, theta: Array, target: Array, block: Block) -> Array:
         move = jnp.where(counts[:, None, None], alpha * residual, 0)
         return [row + entry * move for entry, row in zip(phi, rows, strict=True)], None
 
-    steps = (
-        path.states * job.problem.n_actions + path.actions,
-        path.rewards,
-        jnp.where(path.terminated, len(target) - 1, path.next_states),
-        jnp.arange(job.block) < block.count,
-        block.rates,
-    )
+    steps = path.pairs, path.rewards, path.onward, jnp.arange(job.block) < block.count, block.rates
     # With each row an array of its own, a step is elementwise. An accelerator then runs several in one
     # kernel, a column in the registers of each thread, and moves the maps through memory once for them all.
     rows, _ = jax.lax.scan(

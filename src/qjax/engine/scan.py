@@ -21,8 +21,8 @@ def run_block(job: Job, state: Total, frozen: Any, block: Block) -> Total:
     """The state after a block."""
 
     def increments(state: Any, k: Array) -> list[Any]:
-        entries = [take(column, k) for column in (*block.path, block.path.coins)]
-        x, lanes = Transition(job.problem, *[*entries, block.n + k]), job.lanes
+        own, lanes = take(block.path, k).as_path(job.problem), job.lanes
+        x = Transition(job.problem, *[*own, own.coins, block.n + k])
         if block.rates is not None:
             lanes = dataclasses.replace(lanes, stepsize=lanes.stepsize * take(block.rates, k))
         return step(dataclasses.replace(job, lanes=lanes), state, frozen, lambda cell: x)

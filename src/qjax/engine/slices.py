@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax.engine import loops, measure, native, regression
+from qjax import devices
+from qjax.engine import loops, measure, native, regression, seeds
 from qjax.engine.job import Job, Length
 from qjax.engine.loops import Carry
 from qjax.problems.matrices import put, take
@@ -41,16 +42,16 @@ class Batch(NamedTuple):
 
 
 @jax.jit
-def start(job: Job, seeds: Array, count: Array) -> tuple[Batch, measure.Record]:
-    """The batch at t = 0, and its record, which is the same for every seed."""
-    keys = key_words("seeds", jax.vmap(jax.random.key)(seeds))
+def start(job: Job, numbers: Array, count: Array) -> tuple[Batch, measure.Record]:
+    """The batch of these seeds at t = 0, and its record, which is the same for every seed."""
+    keys = key_words("seeds", jax.vmap(jax.random.key)(numbers))
     sources = Generator(keys) if job.synchronous else Simulator(keys)
-    with jax.default_matmul_precision("highest"):
-        if job.side_by_side:
-            batch = Batch(count, sources, loops.start(job.repeated(len(seeds)), sources))
+    with jax.default_matmul_precision(devices.matmul_precision()):
+        if job.seeds > 1:
+            batch = Batch(count, sources, loops.start(job, sources))
         else:
             batch = Batch(count, sources, jax.vmap(functools.partial(loops.start, job))(sources))
-    return batch, measure.record(_take(_by_slot(batch, batch.carries.latest), 0))
+    return batch, measure.record(take(_by_slot(job, batch.carries.latest), 0))
 
 
 def advance(job: Job) -> Any:
@@ -61,14 +62,14 @@ def advance(job: Job) -> Any:
 def _advance(job: Job, batch: Batch, work: Slice) -> tuple[Batch, measure.Record]:
     """The batch after a slice, and the records [seed, MAX_LOOPS, lane] of the inner loops that it ended."""
     slots = len(batch.sources.key)
-    job = job.repeated(slots) if job.side_by_side else regression.prepared(job)
-    constant = loops.constant_shares(job, _take(work.lengths, 0))
+    job = regression.prepared(job)
+    constant = loops.constant_shares(job, take(work.lengths, 0))
     latest = batch.carries.latest
-    empty = _zeros(MAX_LOOPS, measure.record(latest if job.side_by_side else _take(latest, 0)))
+    empty = _zeros(MAX_LOOPS, measure.record(latest if job.seeds > 1 else take(latest, 0)))
 
     def run(source: Source, carry: Carry) -> tuple[Carry, measure.Record]:
         def outer(t: Array, state: tuple[Carry, measure.Record]) -> tuple[Carry, measure.Record]:
-            (carry, records), K = state, _take(work.lengths, t)
+            (carry, records), K = state, take(work.lengths, t)
             blocks = loops.some_blocks(K, work.first, jnp.minimum(work.stop, K.stop))
             carry = loops.run_blocks(job, source, carry, blocks)
             carry = jax.lax.cond(
@@ -77,15 +78,15 @@ def _advance(job: Job, batch: Batch, work: Slice) -> tuple[Batch, measure.Record
                 lambda carry: carry,
                 carry,
             )
-            return carry, _put(records, t, measure.record(carry.latest))
+            return carry, put(records, t, measure.record(carry.latest))
 
         return jax.lax.fori_loop(0, work.loops, outer, (carry, empty))
 
     def one_slot(n: Array, results: Any) -> Any:
-        return _put(results, n, run(_take(batch.sources, n), _take(results[0], n)))
+        return put(results, n, run(take(batch.sources, n), take(results[0], n)))
 
-    with jax.default_matmul_precision("highest"):
-        if job.side_by_side:
+    with jax.default_matmul_precision(devices.matmul_precision()):
+        if job.seeds > 1:
             carries, records = run(batch.sources, batch.carries)
         elif job.on_cpu:
             carries, records = jax.lax.fori_loop(
@@ -93,7 +94,7 @@ def _advance(job: Job, batch: Batch, work: Slice) -> tuple[Batch, measure.Record
             )
         else:
             carries, records = jax.vmap(run)(batch.sources, batch.carries)
-    return batch._replace(carries=carries), _by_slot(batch, records)
+    return batch._replace(carries=carries), _by_slot(job, records)
 
 
 def one_run(job: Job) -> tuple[Batch, measure.Record]:
@@ -101,26 +102,15 @@ def one_run(job: Job) -> tuple[Batch, measure.Record]:
     return start.eval_shape(job.select(np.zeros(1, int)), np.zeros(1, np.uint32), np.int32(0))
 
 
-def weights(batch: Batch) -> np.ndarray:
+def weights(job: Job, batch: Batch) -> np.ndarray:
     """The latest weights, as [seed, d, lane]."""
-    return measure.flat_weights(_by_slot(batch, jax.device_get(batch.carries.latest.weights)), leading=1)
+    return measure.flat_weights(_by_slot(job, jax.device_get(batch.carries.latest.weights)), leading=1)
 
 
-def _by_slot(batch: Batch, tree: Any) -> Any:
-    """Arrays of the batch's runs, with the slots first."""
-    if batch.carries.latest.diverged.ndim == 2:
-        return tree
-    slots = len(batch.sources.key)
-    return jax.tree.map(lambda x: x.reshape(*x.shape[:-1], -1, slots).transpose(x.ndim, *range(x.ndim)), tree)
+def _by_slot(job: Job, tree: Any) -> Any:
+    """Arrays of a batch's runs, with the slots first."""
+    return seeds.apart(job.seeds, tree) if job.seeds > 1 else tree
 
 
 def _zeros(length: int, like: Any) -> Any:
     return jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), like)
-
-
-def _take(tree: Any, index: Array) -> Any:
-    return jax.tree.map(lambda x: take(x, index), tree)
-
-
-def _put(tree: Any, index: Array, values: Any) -> Any:
-    return jax.tree.map(lambda x, value: put(x, index, value), tree, values)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks, exact
-from qjax.engine import arguments, batching, loops, measure, references, terms
+from qjax.engine import arguments, batching, loops, measure, references, seeds, terms
 from qjax.engine.derivatives import differentiable
 from qjax.engine.job import Job, Length
 from qjax.metrics import resolve as resolve_metrics
@@ -23,7 +21,7 @@ from qjax.rules import catalogue
 from qjax.rules.protocol import Rule
 from qjax.sampling import paths
 from qjax.sampling.draws import key_words
-from qjax.sampling.sources import Path, Simulator, Source
+from qjax.sampling.sources import Path, Source
 
 _HIDDEN_RUNS = 256  # assumed of a traced `solve`, which cannot tell how many a vmap makes of it
 
@@ -196,9 +194,12 @@ def _solve(job: Job, source: Source, K: Length | int, T: int) -> Run:
         last, history = loops.run(job, source, K, T, lambda snapshot: snapshot.weights)
         return last.weights, history, job.estimate(measure.tabulate(job, last.weights)), last.diverged
 
-    if job.on_cpu and not job.differentiated:
-        run = batching.by_lanes(run)
-    weights, history, q, diverged = jax.tree.map(lambda x: x[..., 0], run(job, source, K))
+    results = (
+        batching.by_lanes(run, job, source, K)
+        if job.on_cpu and not job.differentiated
+        else run(job, source, K)
+    )
+    weights, history, q, diverged = jax.tree.map(lambda x: x[..., 0], results)
     allowed = job.problem.allowed
     return Run(weights, history, jnp.where(allowed, q.reshape(allowed.shape), -jnp.inf), diverged)._by(
         job.backend
@@ -210,21 +211,22 @@ class _GridSolver:
     shape: tuple[int, ...]  # of the lanes
 
     def __call__(self, job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
-        lanes = np.arange(job.n_lanes)
-
-        def run(K: Length | int, key: Array, chosen: Array) -> measure.Record:
-            last, records = loops.run(job.select(chosen), Simulator(key), K, T, measure.record)
-            return records | {"weights": measure.flat_weights(last.weights)}
-
-        def one_seed(K: Length | int, key: Array) -> measure.Record:
-            if job.shares_paths:
-                return run(K, key, lanes)
-            return jax.tree.map(
-                lambda x: x[..., 0].T, _map(job, functools.partial(run, K, key), lanes[:, None])
-            )
+        lanes, keys = np.arange(job.n_lanes), keys.reshape(-1, 2)
 
         def all_seeds(K: Length | int) -> measure.Record:
-            return _map(job, functools.partial(one_seed, K), keys.reshape(-1, 2))
+            def run(job: Job, source: Source) -> measure.Record:
+                last, records = loops.run(job, source, K, T, measure.record)
+                return records | {"weights": measure.flat_weights(last.weights)}
+
+            def in_lanes(chosen: Array) -> measure.Record:
+                return loops.by_seed(job.select(chosen), keys, run)
+
+            if job.shares_paths:
+                return in_lanes(lanes)
+            apart = (
+                jax.lax.map(in_lanes, lanes[:, None]) if job.on_cpu else jax.vmap(in_lanes)(lanes[:, None])
+            )
+            return seeds.together(apart)
 
         # The values of K run in turn. Under vmap they would all take as long as the largest.
         if isinstance(Ks, Length):
@@ -242,8 +244,3 @@ class _GridSolver:
         results = jax.tree.map(arranged, results)
         fields = {name: results.pop(name, None) for name in Grid._fields if name != "metrics"}
         return Grid(**fields, metrics=results)._by(job.backend)
-
-
-def _map(job: Job, function: Callable[[Any], Any], inputs: Any) -> Any:
-    """A CPU is fastest one path at a time, and an accelerator with all of them at once."""
-    return jax.lax.map(function, inputs) if job.on_cpu else jax.vmap(function)(inputs)

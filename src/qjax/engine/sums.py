@@ -101,7 +101,7 @@ class _SparseSum(_Sum):
         total, index, rows = carry
 
         def write(i: Array, total: Total) -> Total:
-            return jax.tree.map(lambda table, new: put(table, take(index, i), take(new, i)), total, rows)
+            return put(total, take(index, i), take(rows, i))
 
         return write(0, total) if len(index) == 1 else jax.lax.fori_loop(0, len(index), write, total)
 

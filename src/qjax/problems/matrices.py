@@ -6,6 +6,7 @@ first + chosen, or zeros if chosen is -1. `to_host()` gives the matrix in float6
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -13,22 +14,39 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
+from qjax import devices
 from qjax.pytrees import Array, pytree, static
 
 FEW_ROWS = 8  # up to this many, a choice among rows is fastest written out
 
 
-def take(array: Array, *index: Array) -> Array:
-    """`array[index]` for scalar indices known to be in range, in the form XLA compiles best."""
-    # An unsigned index needs no wrapping and half the clamping.
-    starts = [jnp.asarray(i).astype(jnp.uint32) for i in (*index, *[0] * (array.ndim - len(index)))]
-    rest = array.shape[len(index) :]
-    return jax.lax.dynamic_slice(array, starts, (1,) * len(index) + rest).reshape(rest)
+def take(arrays: Any, *index: Array) -> Any:
+    """`array[index]` of each leaf, for scalar indices known to be in range, as XLA compiles it best."""
+
+    def one(array: Array) -> Array:
+        # An unsigned index needs no wrapping and half the clamping.
+        starts = [jnp.asarray(i).astype(jnp.uint32) for i in (*index, *[0] * (array.ndim - len(index)))]
+        rest = array.shape[len(index) :]
+        return jax.lax.dynamic_slice(array, starts, (1,) * len(index) + rest).reshape(rest)
+
+    return jax.tree.map(one, arrays)
 
 
-def put(array: Array, index: Array, value: Array) -> Array:
+def put(arrays: Any, index: Array, values: Any) -> Any:
     """`array.at[index].set(value)`, likewise."""
-    return jax.lax.dynamic_update_index_in_dim(array, value, jnp.asarray(index).astype(jnp.uint32), 0)
+    index = jnp.asarray(index).astype(jnp.uint32)
+    return jax.tree.map(
+        lambda x, value: jax.lax.dynamic_update_index_in_dim(x, value, index, 0), arrays, values
+    )
+
+
+def over_actions(table: Array, counted: Array, otherwise: float) -> Array:
+    """max_a table[s, a, ...], with `otherwise` in place of the pairs [s, a] that are not counted."""
+    counted = counted.reshape(counted.shape + (1,) * (table.ndim - 2))
+    if table.shape[1] > 2 * FEW_ROWS:
+        return jnp.where(counted, table, otherwise).max(1)
+    columns = (jnp.where(counted[:, a], table[:, a], otherwise) for a in range(table.shape[1]))
+    return functools.reduce(jnp.maximum, columns)
 
 
 def padded_width(needed: int) -> int:
@@ -117,7 +135,7 @@ class Dense:
         return self.columns
 
     def __matmul__(self, x: Array) -> Array:
-        return jnp.matmul(self.entries, x, precision="highest")
+        return jnp.matmul(self.entries, x, precision=devices.matmul_precision())
 
     def row(self, index: Array) -> Array:
         return take(self.entries, index)
@@ -169,7 +187,7 @@ class Sparse(_SparseRows):
             return total + (value * jnp.asarray(x).at[index].get(mode="promise_in_bounds").T).T, None
 
         zero = jnp.zeros((len(self.index), *x.shape[1:]), jnp.result_type(x, self.value))
-        return jax.lax.scan(add, zero, (self.index.T, self.value.T))[0]
+        return jax.lax.scan(add, zero, (self.index.T, self.value.T), unroll=FEW_ROWS)[0]
 
     def row(self, index: Array) -> SparseVector:
         return SparseVector(take(self.index, index), take(self.value, index), self.columns)

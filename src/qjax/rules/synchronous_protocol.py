@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from qjax.options import Options
-from qjax.problems.matrices import FEW_ROWS
+from qjax.problems.matrices import over_actions
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.rules import protocol
@@ -23,11 +22,7 @@ from qjax.sampling.schemes import EveryPair
 
 def state_values(q: Array, problem: Problem) -> Array:
     """max_a q[s, a] over allowed actions."""
-    if problem.n_actions > 2 * FEW_ROWS:
-        return jnp.where(problem.allowed, q, -jnp.inf).max(1)
-    return functools.reduce(
-        jnp.maximum, (jnp.where(problem.allowed[:, a], q[:, a], -jnp.inf) for a in range(problem.n_actions))
-    )
+    return over_actions(q, problem.allowed, -jnp.inf)
 
 
 class Outcome(NamedTuple):

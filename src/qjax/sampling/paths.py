@@ -49,7 +49,8 @@ def _sample(problem: Problem, tables: Tables, source: Simulator, steps: int) -> 
     size = math.ceil(steps / blocks)
 
     def read(cursor: Cursor, _: None) -> tuple[Cursor, Path]:
-        return source.read(problem, tables, cursor, size, size)[::-1]
+        block, cursor = source.read(problem, tables, cursor, size, size)
+        return cursor, block.as_path(problem)
 
     _, path = jax.lax.scan(read, source.start(problem, tables), length=blocks)
     return jax.tree.map(lambda column: column.ravel()[:steps], path)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from qjax.problems.alias import AliasTable
-from qjax.problems.matrices import put, take
+from qjax.problems.matrices import padded_width, put, take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
 from qjax.sampling import chunks
@@ -19,7 +19,7 @@ from qjax.sampling.draws import Step, Stream, draw, uniform
 from qjax.sampling.every_pair import Draws, RandomPairs
 
 _POLICY_BITS = 30
-_PIECE = 128
+_PIECE, _LONGEST_PIECE = 128, 2048
 
 
 @pytree
@@ -38,6 +38,30 @@ class Path:
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.states, self.actions, self.rewards, self.next_states, self.terminated))
+
+
+class Transitions(NamedTuple):
+    """A stretch of a path, as the back ends read it."""
+
+    pairs: Array  # s·A + a
+    rewards: Array
+    onward: Array  # the next state, or S where the episode ends
+    next_states: Array
+    coins: Array = None
+
+    @classmethod
+    def of(cls, path: Path, problem: Problem) -> Transitions:
+        onward = jnp.where(path.terminated, problem.n_states, path.next_states)
+        pairs = path.states * problem.n_actions + path.actions
+        return cls(pairs, path.rewards, onward, path.next_states, path.coins)
+
+    def as_path(self, problem: Problem) -> Path:
+        states, actions = (
+            x.astype(jnp.int32) for x in divmod(self.pairs.astype(jnp.uint32), problem.n_actions)
+        )
+        return Path(
+            states, actions, self.rewards, self.next_states, self.onward == problem.n_states, self.coins
+        )
 
 
 class Cursor(NamedTuple):
@@ -79,7 +103,7 @@ class Simulator:
 
     def read(
         self, problem: Problem, tables: Tables, cursor: Cursor, count: Array, size: int
-    ) -> tuple[Path, Cursor]:
+    ) -> tuple[Transitions, Cursor]:
         """The next `count` transitions, in arrays of length `size`."""
         S, A, width = problem.probability.shape
 
@@ -96,7 +120,7 @@ class Simulator:
             _, fresh = (tables.states or problem.restarts).pick(jnp.uint32(0), restart)
             return fresh if tables.states else jnp.where(label == S, fresh, label), outcome
 
-        def piece(restarting: bool, state: Array, first: Array, size: int) -> tuple[Array, Path]:
+        def walked(restarting: bool, state: Array, first: Array, size: int) -> tuple[Array, Transitions]:
             streams = Stream.MOVES, Stream.RESTARTS, Stream.ACTIONS
             draws = tuple(draw(self.key, stream, cursor.step + first, size) for stream in streams)
             walk = chunks.walk if tables.in_chunks else _walk
@@ -106,31 +130,25 @@ class Simulator:
                 table.ravel().at[outcomes].get(mode="promise_in_bounds")
                 for table in (problem.reward, problem.next_state, problem.terminated)
             )
-            states, actions = (index.astype(jnp.int32) for index in divmod(outcomes // width, A))
-            if not restarting:  # cheaper than looking them up
-                next_states = put(jnp.roll(states, -1), jnp.maximum(left - 1, 0), state.astype(jnp.int32))
-            return state, Path(states, actions, rewards, next_states, terminated & restarting)
+            if restarting:
+                onward = jnp.where(terminated, S, next_states)
+            else:  # cheaper than looking them up
+                following = jnp.roll(outcomes // (A * width), -1)
+                onward = next_states = put(following, jnp.maximum(left - 1, 0), state).astype(jnp.int32)
+            return state, Transitions((outcomes // width).astype(jnp.int32), rewards, onward, next_states)
 
-        def in_pieces(restarting: bool) -> tuple[Array, Path]:
-            """So that a short inner loop does not pay for a whole block's draws."""
-            if tables.in_chunks or isinstance(count, int):
-                return piece(restarting, cursor.state, 0, size)
+        def piece(*where: Any) -> tuple[Array, Transitions]:
+            if tables.states or tables.in_chunks:  # on an accelerator, a branch costs more than the draws
+                return walked(True, *where)
+            # Most problems never restart, and need not pay for those draws.
+            return jax.lax.cond(problem.episodic, lambda: walked(True, *where), lambda: walked(False, *where))
 
-            def extend(n: Array, carry: tuple[Array, Path]) -> tuple[Array, Path]:
-                state, new = piece(restarting, carry[0], n * _PIECE, _PIECE)
-                return state, jax.tree.map(lambda column, x: put(column, n, x), carry[1], new)
-
-            shapes = jax.eval_shape(lambda: piece(restarting, cursor.state, 0, _PIECE)[1])
-            blank = jax.tree.map(lambda x: jnp.zeros((-(-size // _PIECE), _PIECE), x.dtype), shapes)
-            state, path = jax.lax.fori_loop(0, -(-count // _PIECE), extend, (cursor.state, blank))
-            return state, jax.tree.map(lambda column: column.ravel()[:size], path)
-
-        if tables.states or tables.in_chunks:  # on an accelerator, a branch costs more than the draws
-            state, path = in_pieces(True)
-        else:  # most problems never restart, and need not pay for those draws
-            state, path = jax.lax.cond(problem.episodic, lambda: in_pieces(True), lambda: in_pieces(False))
-        path = dataclasses.replace(path, coins=_coins(self.key, cursor, size))
-        return path, cursor._replace(step=cursor.step + count, state=state)
+        if tables.in_chunks or isinstance(count, int):
+            state, block = piece(cursor.state, 0, size)
+        else:
+            state, block = _in_pieces(piece, cursor.state, count, size, S * A)
+        block = block._replace(coins=_coins(self.key, cursor, size))
+        return block, cursor._replace(step=cursor.step + count, state=state)
 
 
 @pytree
@@ -144,7 +162,7 @@ class Replay:
 
     def read(
         self, problem: Problem, tables: Tables, cursor: Cursor, count: Array, size: int
-    ) -> tuple[Path, Cursor]:
+    ) -> tuple[Transitions, Cursor]:
         steps = cursor.step.low + jnp.arange(size, dtype=jnp.uint32)
         block = jax.tree.map(lambda column: column.at[steps].get(mode="clip"), self.path)
         # A traced K cannot be checked against the path's length. Reading past the end spoils the run visibly.
@@ -152,7 +170,7 @@ class Replay:
         block = dataclasses.replace(block, rewards=jnp.where(overrun, jnp.nan, block.rewards))
         if block.coins is None:
             block = dataclasses.replace(block, coins=_coins(jnp.zeros(2, jnp.uint32), cursor, size))
-        return block, cursor._replace(step=cursor.step + count)
+        return Transitions.of(block, problem), cursor._replace(step=cursor.step + count)
 
 
 @pytree
@@ -172,6 +190,23 @@ class Generator:
 
 
 Source = Simulator | Replay | Generator
+
+
+def _in_pieces(
+    piece: Callable[..., tuple[Array, Transitions]], start: Array, count: Array, size: int, pairs: int
+) -> tuple[Array, Transitions]:
+    """So that a short inner loop does not pay for a whole block's draws."""
+    # A larger problem spends longer between loops, and XLA may dispatch each operation of a piece.
+    length = min(max(_PIECE, padded_width(pairs // 2)), _LONGEST_PIECE)
+
+    def extend(n: Array, carry: tuple[Array, Transitions]) -> tuple[Array, Transitions]:
+        state, new = piece(carry[0], n * length, length)
+        return state, put(carry[1], n, new)
+
+    floats, whole = (jnp.zeros((-(-size // length), length), dtype) for dtype in (float, jnp.int32))
+    blank = Transitions(whole, floats, whole, whole)
+    state, block = jax.lax.fori_loop(0, -(-count // length), extend, (start, blank))
+    return state, jax.tree.map(lambda column: column.ravel()[:size], block)
 
 
 def _walk(

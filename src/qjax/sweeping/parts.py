@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 from qjax import checks
-from qjax.engine import arguments, parallel, slices
+from qjax.engine import arguments, parallel, seeds, slices
 from qjax.engine.job import Job
+from qjax.engine.seeds import evenly
 from qjax.engine.slices import MAX_LOOPS
 from qjax.problems.matrices import FEW_ROWS
 
@@ -21,6 +22,8 @@ _STEP_BYTES = 64  # of a block on an accelerator: the draws, the path and the wa
 _CPU_LANES = 64  # more would push θ out of the first-level cache
 _CPU_SLOTS = 16
 _SLOTS_BYTES = 2**21  # every slot is set up, used or not
+# Seeds side by side compile anew for each number of them. That pays for many inner loops, if they are short.
+_MANY_LOOPS, _SHORT_LOOP = 2048, 8192
 _FEWEST_TOGETHER = 16
 _CPU_RUNS = 256  # of a synchronous part, if their state is within _CACHED_BYTES
 _CACHED_BYTES = 2**18
@@ -32,6 +35,10 @@ class Layout(NamedTuple):
     slots: int
     width: int
     side_by_side: bool  # whether its seeds run in lanes of their own
+
+    @property
+    def together(self) -> int:
+        return self.slots if self.side_by_side else 1
 
 
 class Part(NamedTuple):
@@ -79,38 +86,37 @@ def _rectangles(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield np.flatnonzero(kinds == kind), np.flatnonzero(missing[first]).astype(np.int64)
 
 
-def plan(job: Job, n_seeds: int, T: int, workers: int) -> Plan:
-    carry, record = (
-        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in slices.one_run(job)
-    )
-    number = arguments.float_type().itemsize
+def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
+    """`lengths` are those of the inner loops, as [K, t]."""
+    shapes = slices.one_run(job)
+    carry, record = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in shapes)
+    number, T = arguments.float_type().itemsize, lengths.shape[1]
     lane_bytes = 4 * carry + 8 * job.problem.allowed.size * number + (2 * MAX_LOOPS + T) * record
     if job.backend == "parallel":
         lane_bytes += parallel.lane_size(job) * number
 
     runs = max(1, (_PART_BYTES if job.on_cpu else 32 * _PART_BYTES) // lane_bytes)
     widest = min(runs, _CPU_LANES if job.on_cpu else runs) if job.shares_paths else 1
-    width = _evenly(job.n_lanes, widest)
+    width = evenly(job.n_lanes, widest)
 
     def equal_parts(most: int) -> int:
         """The slots that give every worker as many parts."""
-        return _evenly(n_seeds, max(1, most), workers // math.gcd(workers, math.ceil(job.n_lanes / width)))
+        return evenly(n_seeds, most, workers // math.gcd(workers, math.ceil(job.n_lanes / width)))
 
     if not job.on_cpu:  # every slot's block of the path is held at once
         slots = equal_parts(runs * lane_bytes // (width * lane_bytes + _STEP_BYTES * job.block))
         return Plan(Layout(slots, width, False), 0)
-    chosen = Plan(
-        Layout(max(1, min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // (carry * width))), width, False), workers
-    )
-    if job.synchronous and job.problem.probability.shape[-1] <= FEW_ROWS:
-        together = equal_parts(min(runs, max(_CPU_LANES, min(_CPU_RUNS, _CACHED_BYTES // carry))) // width)
-        if together >= _FEWEST_TOGETHER:
-            chosen = Plan(Layout(together, width, True), 0)
+    if job.synchronous:
+        lanes = max(_CPU_LANES, min(_CPU_RUNS, _CACHED_BYTES // carry))
+        fewest, pays = _FEWEST_TOGETHER, job.problem.probability.shape[-1] <= FEW_ROWS
+    else:
+        lanes = seeds.most(job, shapes[0].carries.state.value)
+        fewest, pays = 2, n_seeds * lengths.size >= _MANY_LOOPS and lengths[:, 0].mean() < _SHORT_LOOP
+    if pays and (together := equal_parts(min(runs, lanes) // width)) >= fewest:
+        chosen = Plan(Layout(together, width, True), 0)
+    else:
+        slots = max(1, min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // (carry * width)))
+        chosen = Plan(Layout(slots, width, False), workers)
     size = min(workers, n_seeds * job.n_lanes) * chosen.layout.slots * width * lane_bytes
     checks.fits_in_memory(f"running the rule {job.rule.name}", size, "use fewer features or workers")
     return chosen
-
-
-def _evenly(total: int, most: int, multiple: int = 1) -> int:
-    """The size of equal groups of up to `most`, whose number is a multiple of `multiple`."""
-    return math.ceil(total / (multiple * math.ceil(total / (multiple * most))))

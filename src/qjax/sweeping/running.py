@@ -60,7 +60,8 @@ def run(
         for task in todo
     ]
     plans = [
-        parts.plan(job, len(seeds), task.timeline.T, n_workers) for task, job in zip(todo, jobs, strict=True)
+        parts.plan(job, len(seeds), task.timeline.lengths, n_workers)
+        for task, job in zip(todo, jobs, strict=True)
     ]
     steppers = [Stepper(job, task.timeline) for task, job in zip(todo, jobs, strict=True)]
 

@@ -92,7 +92,10 @@ class Stepper:
         if t < len(lengths):
             return Turn(Progress(part, t, first, _plain(batch)), taken, records, None)
         return Turn(
-            Progress(part, t), taken, records, slices.weights(batch)[:n_seeds, :, :n_lanes].swapaxes(1, 2)
+            Progress(part, t),
+            taken,
+            records,
+            slices.weights(job, batch)[:n_seeds, :, :n_lanes].swapaxes(1, 2),
         )
 
     def steps_left(self, progress: Progress) -> int:
@@ -102,9 +105,7 @@ class Stepper:
         return steps * len(part.seeds) * len(part.lanes)
 
     def state_shapes(self, layout: Layout) -> list[tuple[int, ...]]:
-        job = dataclasses.replace(
-            self.job.select(np.zeros(layout.width, int)), side_by_side=layout.side_by_side
-        )
+        job = self.job.select(np.zeros(layout.width, int), layout.together)
         batch, _ = slices.start.eval_shape(job, np.zeros(layout.slots, np.uint32), np.int32(0))
         return [leaf.shape for leaf in jax.eval_shape(_plain, batch)]
 
@@ -118,9 +119,8 @@ class Stepper:
         key = part.layout, devices.in_use()[0]
         with self._lock:
             if key not in self._on_device:
-                options: Any = {"native": self.job.on_cpu, "side_by_side": part.layout.side_by_side}
-                shared = jax.device_put(dataclasses.replace(self.job, **options))
-                job = _with_lanes(self.job, shared, part.lanes, part.layout.width)
+                shared = jax.device_put(dataclasses.replace(self.job, native=self.job.on_cpu))
+                job = _with_lanes(self.job, shared, part.lanes, part.layout)
                 like, _ = slices.start.eval_shape(job, np.zeros(part.layout.slots, np.uint32), np.int32(0))
                 nothing = _slice(job, np.zeros(0, int), 0, 0, 0)
                 program = slices.advance(job).trace(job, like, nothing).jaxpr.jaxpr
@@ -134,19 +134,22 @@ class Stepper:
 
     def _select(self, layout: Layout, lanes: bytes, device: Any) -> Job:
         return _with_lanes(
-            self.job, self._on_device[layout, device][0], np.frombuffer(lanes, np.int64), layout.width
+            self.job, self._on_device[layout, device][0], np.frombuffer(lanes, np.int64), layout
         )
 
 
-def _with_lanes(job: Job, shared: Job, lanes: np.ndarray, width: int) -> Job:
+def _with_lanes(job: Job, shared: Job, lanes: np.ndarray, layout: Layout) -> Job:
     """The job of these lanes, the last one repeated to fill the width. Only what differs is copied again."""
-    job = job.select(np.pad(lanes, (0, width - len(lanes)), "edge"))
+    width = layout.width
+    job = job.select(np.pad(lanes, (0, width - len(lanes)), "edge"), layout.together)
     columns = {name: getattr(job.reference, name) for name in Reference.BY_GAMMA}
     reference = shared.reference and dataclasses.replace(shared.reference, **jax.device_put(columns))
     # The lanes that a resumed sweep still needs may not come in the job's rows of one stepsize.
     in_rows = not np.ptp(job.lanes.stepsize.reshape(-1, math.gcd(job.alike, width)), axis=1).any()
     lanes_on_device, alike = jax.device_put(job.lanes), job.alike if in_rows else 1
-    return dataclasses.replace(shared, lanes=lanes_on_device, reference=reference, alike=alike)
+    return dataclasses.replace(
+        shared, lanes=lanes_on_device, reference=reference, alike=alike, seeds=job.seeds
+    )
 
 
 def _plain(batch: slices.Batch) -> list[Any]:

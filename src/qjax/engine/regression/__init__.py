@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from qjax.engine import scan
@@ -30,41 +32,58 @@ def refusal(problem: Problem, rule: Rule) -> str | None:
     return "dense or tabular features and a frozen-target rule"
 
 
-def laid_out(job: Job) -> Job:
-    """The job on this back end. A table's blocks are long enough to pay for bringing it into the cache."""
+def laid_out(job: Job, *_: Any) -> Job:
+    """A table's blocks are long enough to pay for bringing it into the cache."""
     tabular = isinstance(job.problem.features, Identity)
     block = min(max(BLOCK, padded_width(8 * job.problem.n_features * tabular)), _LONGEST)
-    return dataclasses.replace(job, backend="regression", long_block=block)
+    return dataclasses.replace(job, block=block)
 
 
 def prepared(job: Job) -> Job:
     """The job with the table that its steps share. This is called once a compiled call."""
-    if job.backend != "regression" or not isinstance(job.problem.features, Dense):
+    matrix = job.problem.features
+    if job.backend != "regression" or not isinstance(matrix, Dense) or _along_rows(job):
         return job
-    return dataclasses.replace(job, gram=passes.inner_products(job.problem.features.entries))
+    return dataclasses.replace(job, gram=passes.inner_products(matrix.entries))
+
+
+def _along_rows(job: Job) -> bool:
+    """XLA vectorises one axis of a loop, so that should be the longer."""
+    d, lanes = job.problem.n_features, job.n_lanes // job.seeds
+    return d >= 48 and (lanes < 8 or d >= 8 * lanes)
 
 
 def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     """The state after a block."""
-    matrix, path, (d, lanes) = job.problem.features, block.path, state.value.shape
-    # XLA vectorises one axis of a loop, so that should be the longer.
-    along_rows = d >= 48 and (lanes < 8 or d >= 8 * lanes)
+    matrix, path, (d, lanes), along_rows = (
+        job.problem.features,
+        block.path,
+        state.value.shape,
+        _along_rows(job),
+    )
     too_large = isinstance(matrix, Identity) and d > job.block  # a pass over it would outweigh the steps
     # Unasked, XLA makes one native function of the scan's small step, but not of a pass.
     too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native or along_rows)
     if too_large or too_narrow:
         return scan.run_block(job, state, target, block)
     steps = Steps(
-        rows=path.states * job.problem.n_actions + path.actions,
+        rows=path.pairs,
         rewards=path.rewards,
         target=jnp.pad(target, ((0, 1), (0, 0))),
-        target_rows=jnp.where(path.terminated, len(target), path.next_states),
+        target_rows=path.onward,
         stepsizes=job.lanes.stepsize,
         rates=block.rates,
         count=block.count,
     )
     if not isinstance(matrix, Dense):
         return tabular.run(state, steps)
-    if along_rows:
-        return state.plus(long_rows.offset(matrix.entries, state.value, steps))
-    return state.plus(passes.offset(matrix.entries, job.gram, state.value, steps))
+    features, loop = matrix.entries, long_rows if along_rows else passes
+    if len(features) > BLOCK:
+        features, steps = features.at[steps.rows].get(mode="clip"), steps._replace(rows=jnp.arange(BLOCK))
+    # The block's increments are summed from zero, so a residual needs φ·θ at the block's start.
+    start = jax.lax.cond(
+        jnp.any(state.value != 0),
+        lambda: loop.tabulate(features, state.value),
+        lambda: jnp.zeros((len(features), lanes)),
+    )
+    return state.plus(loop.offset(job, features, start, steps))

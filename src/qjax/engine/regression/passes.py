@@ -14,7 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.engine.job import BLOCK
+from qjax.engine import native
+from qjax.engine.job import BLOCK, Job
 from qjax.engine.regression.steps import Steps
 from qjax.problems.matrices import take
 from qjax.pytrees import Array
@@ -25,50 +26,51 @@ _UNROLLED = 32  # a sum up to this long needs no loop
 
 
 def inner_products(features: Array) -> Array | None:
-    """ΦΦᵀ with `offset`'s last row of zeros, if it is small enough to be quicker than the products."""
-    if len(features) > _MOST_PAIRS:
-        return None
-    features = jnp.pad(features, ((0, 1), (0, 0)))
-    return features @ features.T
+    """ΦΦᵀ, if it is small enough to be quicker than the products."""
+    return features @ features.T if len(features) <= _MOST_PAIRS else None
 
 
-def offset(features: Array, gram: Array | None, base: Array, steps: Steps) -> Array:
-    """The sum of the block's increments from θ = `base`."""
-    rows, count = steps.rows, steps.count
-    together = 4 if gram is not None and base.shape[1] < 16 else 3
-    if len(features) > BLOCK:
-        features, rows = features.at[rows].get(mode="clip"), jnp.arange(BLOCK)
-    # A last row of zeros stands for a step past `count`, which changes nothing.
-    features = jnp.pad(features, ((0, 1), (0, 0)))
-    rows = jnp.where(jnp.arange(BLOCK + 1) < count, jnp.pad(rows, (0, 1)), len(features) - 1)
-    # The block's increments are summed from zero, so a residual needs φ·θ at the block's start.
-    [start] = _sums(len(base), lambda i: [take(features.T, i)[:, None] * take(base, i)])
+def tabulate(features: Array, theta: Array) -> Array:
+    return _sums(len(theta), lambda i: [take(features.T, i)[:, None] * take(theta, i)])[0]
+
+
+def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
+    """The sum of the block's increments, as [d, lane]. `start` is Φθ before them."""
+    gram, rows, zero = job.gram, steps.rows, jnp.zeros((features.shape[1], job.n_lanes))
+    together = 4 if gram is not None and job.n_lanes < 16 else 3
+    count = jnp.asarray(steps.count, jnp.uint32)
+    groups = native.grouping(job.native, [gram], [features, start, zero, steps])
 
     def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
-        return _sums(len(base), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
+        return _sums(len(zero), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
 
-    def look(n: Array, offset: Array) -> tuple[list[Array], list[list[Array]]]:
+    def look(n: Array, offset: Array) -> list[Any]:
         """For each step of pass n: target − φ·θ before the pass, and φ·φ with each step before it."""
-        ks = [n * together + i for i in range(together)]
+        ks = [(n * together + i) & BLOCK - 1 for i in range(together)]  # cheaper than the clamp that it saves
         own = [take(rows, k) for k in ks]
-        fitted = products(own, functools.partial(take, offset))
-        residuals = [
-            steps.bootstrap(k) - take(start, row) - fit for k, row, fit in zip(ks, own, fitted, strict=True)
-        ]
-        if gram is not None:
-            return residuals, [[take(gram, own[i], row) for row in own[:i]] for i in range(together)]
-        return residuals, [
-            products(own[:i], functools.partial(take, features, own[i])) for i in range(together)
-        ]
 
-    def apply(n: Array, seen: tuple[list[Array], list[list[Array]]], offset: Array) -> Array:
+        def residuals() -> list[Array]:
+            fitted = products(own, functools.partial(take, offset))
+            return [
+                take(steps.rewards, k) + steps.bootstrap(k) - take(start, row) - fit
+                for k, row, fit in zip(ks, own, fitted, strict=True)
+            ]
+
+        def overlaps() -> list[list[Array]]:
+            if gram is not None:
+                return [[take(gram, own[i], row) for row in own[:i]] for i in range(together)]
+            return [products(own[:i], functools.partial(take, features, own[i])) for i in range(together)]
+
+        return groups(residuals, overlaps)
+
+    def apply(n: Array, seen: list[Any], offset: Array) -> Array:
         moves: list[Array] = []
         for i, (residual, overlaps) in enumerate(zip(*seen, strict=True)):
-            residual += take(steps.rewards, n * together + i)
+            k = n * together + i
             for overlap, move in zip(overlaps, moves, strict=True):
                 residual -= overlap * move
-            moves.append(steps.stepsize(n * together + i) * residual)
-            offset += take(features, take(rows, n * together + i))[:, None] * moves[i]
+            moves.append(jnp.where(k < count, steps.stepsize(k), 0) * residual)
+            offset += take(features, take(rows, k & BLOCK - 1))[:, None] * moves[i]
         return offset
 
     # A pass is applied one turn of the loop after it is worked out. Within one turn, XLA would
@@ -77,8 +79,10 @@ def offset(features: Array, gram: Array | None, base: Array, steps: Steps) -> Ar
         offset = apply(n - 1, *carry)
         return look(n, offset), offset
 
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, 0, base))
-    return jax.lax.fori_loop(0, (count - 1) // together + 2, turn, (nothing, jnp.zeros_like(base)))[1]
+    first = jnp.uint32(0)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, first, zero))
+    turns = (count + 2 * together - 1) // together
+    return jax.lax.fori_loop(first, turns, turn, (nothing, zero))[1]
 
 
 def _sums(n: int, terms: Callable[[Array], list[Array]]) -> list[Array]:
