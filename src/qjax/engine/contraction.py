@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -64,7 +65,8 @@ class Product(NamedTuple):
         return Product(self.logarithm.plus(logarithm), self.negative ^ negative)
 
     def shares(self) -> Shares:
-        logarithm = self.logarithm.value
+        # Finite, so that a share of nothing is nothing.
+        logarithm = jnp.minimum(self.logarithm.value, math.log(jnp.finfo(self.logarithm.value.dtype).max) - 1)
         size = jnp.exp(logarithm)
         reached = jnp.where(self.negative, 1 + size, -jnp.expm1(logarithm))
         return Shares(jnp.where(self.negative, -size, size), reached)

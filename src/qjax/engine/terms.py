@@ -52,7 +52,7 @@ def increments(job: Job, weights: Array, values: Array, after: Array, shares: Sh
         return jnp.where(projection.eigenvalues[:, None] > 0, projection.dual @ table, 0)
 
     def table(share: Any, modes: Array) -> Array:
-        return projection.basis @ jnp.where(modes == 0, 0, share * modes)
+        return projection.basis @ (share * modes)
 
     solution = modes(backup)  # θ*
     if getattr(rule, "warm_start", False):

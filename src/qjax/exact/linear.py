@@ -7,6 +7,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import bicgstab, splu
 
 _DENSE_LIMIT = 200
+_FEW_STATES = 100  # for which elimination beats a few dozen products
+_ROUNDING = 4 * np.finfo(float).eps
 
 
 class TooCostly(ValueError):
@@ -23,20 +25,21 @@ class Solver:
     def __init__(self) -> None:
         self.iterates = True
 
-    def __call__(self, matrix: sp.sparray, b: np.ndarray) -> np.ndarray:
+    def __call__(self, matrix: sp.sparray, b: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
         if len(b) <= _DENSE_LIMIT:
             return np.linalg.solve(matrix.toarray(), b)
-        x, residual = np.zeros_like(b), b
+        x = np.zeros_like(b) if guess is None else guess
         for _ in range(4 * self.iterates):
+            residual = b - matrix @ x
             size = np.abs(residual).max()
-            if size <= 4 * np.finfo(float).eps * np.abs(x).max():
+            if size <= _ROUNDING * np.abs(x).max():
                 return x
             with np.errstate(all="ignore"):
-                correction, failed = bicgstab(matrix, residual / size, rtol=1e-8, maxiter=100)
+                enough = max(1e-8, _ROUNDING * np.abs(x).max() / size / 4)
+                correction, failed = bicgstab(matrix, residual / size, rtol=enough, maxiter=100)
             if failed:
                 break
             x = x + size * correction
-            residual = b - matrix @ x
         self.iterates = False
         return splu(sp.csc_array(matrix)).solve(b)
 
@@ -45,10 +48,34 @@ def solve(matrix: sp.sparray, b: np.ndarray) -> np.ndarray:
     return Solver()(matrix, b)
 
 
-def discounted_sum(moves: Any, reward: np.ndarray, gamma: float, solver: Solver | None = None) -> np.ndarray:
+def discounted_sum(
+    moves: Any,
+    reward: np.ndarray,
+    gamma: float,
+    guess: np.ndarray | None = None,
+    solver: Solver | None = None,
+) -> np.ndarray:
     """(I − γ moves)⁻¹ reward, for a dense or a sparse matrix."""
+    guess, onward = reward if guess is None else guess, gamma * moves
+    if len(reward) > _FEW_STATES and (settled := _by_backups(onward, reward, gamma, guess)) is not None:
+        return settled
     if sp.issparse(moves) and len(reward) > _DENSE_LIMIT:
-        return (solver or solve)(sp.eye_array(len(reward), format="csr") - gamma * moves, reward)
-    matrix = -gamma * (moves.toarray() if sp.issparse(moves) else moves)
+        return (solver or Solver())(sp.eye_array(len(reward), format="csr") - onward, reward, guess)
+    matrix = -(onward.toarray() if sp.issparse(onward) else onward)
     matrix.flat[:: len(reward) + 1] += 1
     return np.linalg.solve(matrix, reward)
+
+
+def _by_backups(onward: Any, reward: np.ndarray, gamma: float, x: np.ndarray) -> np.ndarray | None:
+    """The sum, if the chain forgets its start quickly. Only a constant then shrinks as slowly as γ."""
+    size = np.inf
+    while True:
+        for _ in range(4):
+            before, x = x, reward + onward @ x
+        change = x - before
+        low, high = change.min(), change.max()
+        if max(high, -low) <= _ROUNDING * np.abs(x).max():
+            return x
+        if not high - low < size / 3:
+            return None
+        x, size = x + gamma / (1 - gamma) * (low + high) / 2, high - low

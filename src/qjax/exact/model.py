@@ -24,21 +24,22 @@ class Model:
 
     def __init__(self, problem: Problem) -> None:
         require_problem(problem)
-        if checks.is_traced(problem):
-            raise TypeError(
-                "problem is traced by JAX, but exact answers need its values; compute them outside"
-            )
-        self.problem = problem = dataclasses.replace(jax.tree.map(_on_host, problem), names=problem.names)
+        self.problem = problem = _on_host(problem)
         self.shape = problem.allowed.shape
         self.allowed, self.active = problem.allowed, problem.active
-        self.acting = problem.active.any(1)  # the states that some policy acts in
         self.reward = np.einsum("saw,saw->sa", problem.probability, problem.reward)
+        self._allowed_reward = np.where(self.allowed, self.reward, -np.inf)
         self.reward_scale = float(problem.reward_scale)
         self._optimal: dict[float, np.ndarray] = {}
 
     @classmethod
     def of(cls, problem: Problem | Model) -> Model:
         return problem if isinstance(problem, Model) else cls(problem)
+
+    @cached_property
+    def acting(self) -> np.ndarray:
+        """The states that some policy acts in."""
+        return self.active.any(1)
 
     @cached_property
     def transition(self) -> sp.csr_array:
@@ -70,9 +71,7 @@ class Model:
 
     def backup(self, values: np.ndarray, gamma: float) -> np.ndarray:
         """R + γ P V, and -inf for a forbidden action."""
-        return np.where(
-            self.allowed, self.reward + gamma * (self._rows @ values).reshape(self.shape), -np.inf
-        )
+        return self._allowed_reward + (self._rows @ (gamma * values)).reshape(self.shape)
 
     def moves(self, policy: np.ndarray) -> sp.csr_array:
         """[s, s'] under a policy [s, a]."""
@@ -87,16 +86,17 @@ class Model:
         if gamma in self._optimal:
             return self._optimal[gamma]
         S, A = self.shape
-        values, total, solver = np.zeros(S), -np.inf, linear.Solver()
+        q, total, solver = self._allowed_reward, -np.inf, linear.Solver()
         while True:
-            for _ in range(1 if isinstance(self._rows, np.ndarray) else 8):
-                values = _best(self.backup(values, gamma))
-            greedy = np.arange(S) * A + self.backup(values, gamma).argmax(1)
-            values = linear.discounted_sum(self._rows[greedy], self.reward.ravel()[greedy], gamma, solver)
+            for _ in range(1 if isinstance(self._rows, np.ndarray) else 12):
+                q = self.backup(_best(q), gamma)
+            greedy = np.arange(S) * A + q.argmax(1)
+            moves, reward = self._rows[greedy], self.reward.ravel()[greedy]
+            values = linear.discounted_sum(moves, reward, gamma, q.ravel()[greedy], solver)
             q = self.backup(values, gamma)
-            gain = np.max(_best(q) - q.ravel()[greedy])
+            gain = (_best(q) - q.ravel()[greedy]).max()
             # The second test ends the loop when rounding alone makes tied actions take turns.
-            if gain <= np.finfo(float).eps * np.abs(values).max() or values.sum() <= total:
+            if not gain or gain <= np.finfo(float).eps * np.abs(values).max() or values.sum() <= total:
                 return self._optimal.setdefault(gamma, q)
             total = values.sum()
 
@@ -133,6 +133,10 @@ def _best(q: np.ndarray) -> np.ndarray:
     return reduce(np.maximum, q.T) if len(q) > 16 * q.shape[1] else q.max(1)
 
 
-def _on_host(leaf: np.ndarray) -> np.ndarray:
-    leaf = np.asarray(leaf)
-    return leaf.astype(np.float64, copy=False) if leaf.dtype.kind == "f" else leaf
+def _on_host(problem: Problem) -> Problem:
+    if all(isinstance(x, np.ndarray) and x.dtype.char not in "ef" for x in jax.tree.leaves(problem)):
+        return problem
+    if checks.is_traced(problem):
+        raise TypeError("problem is traced by JAX, but exact answers need its values; compute them outside")
+    rebuilt = jax.tree.map(lambda x: np.asarray(x, np.float64 if x.dtype.kind == "f" else None), problem)
+    return dataclasses.replace(rebuilt, names=problem.names)

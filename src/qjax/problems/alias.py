@@ -56,12 +56,10 @@ class AliasTable:
     def pick(self, row: Array, bits: Array) -> tuple[Array, Array]:
         """The item that 32 random bits pick from a row, and its label."""
         rest = 32 - self.bits
-        cell = (row << self.bits) + (bits >> rest)
+        cell = take(self.cells, (row << self.bits) + (bits >> rest))
         # All ones over the threshold, whose top bits are the draw's. A comparison would compile to a branch.
-        over = ((take(self.cells, cell, 0) - 1 - bits).astype(np.int32) >> rest.astype(np.int32)).astype(
-            np.uint32
-        )
-        item, label = (take(self.cells, cell, i) ^ (take(self.cells, cell, i + 2) & over) for i in (1, 2))
+        over = ((cell[0] - 1 - bits).astype(np.int32) >> rest.astype(np.int32)).astype(np.uint32)
+        item, label = (cell[i] ^ (cell[i + 2] & over) for i in (1, 2))
         return item, label
 
     def renumbered(self, change: Callable[[np.ndarray], np.ndarray]) -> AliasTable:

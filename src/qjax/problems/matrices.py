@@ -184,10 +184,11 @@ class Sparse(_SparseRows):
         # One stored column at a time, so that nothing of size rows × width × lanes exists.
         def add(total: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
             index, value = entry
-            return total + (value * jnp.asarray(x).at[index].get(mode="promise_in_bounds").T).T, None
+            rows = jnp.asarray(x).at[index.astype(jnp.uint32)].get(mode="promise_in_bounds")
+            return total + value.reshape(-1, *[1] * (x.ndim - 1)) * rows, None
 
         zero = jnp.zeros((len(self.index), *x.shape[1:]), jnp.result_type(x, self.value))
-        return jax.lax.scan(add, zero, (self.index.T, self.value.T), unroll=FEW_ROWS)[0]
+        return jax.lax.scan(add, zero, (self.index.T, self.value.T), unroll=4)[0]
 
     def row(self, index: Array) -> SparseVector:
         return SparseVector(take(self.index, index), take(self.value, index), self.columns)

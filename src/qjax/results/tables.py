@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,19 +29,26 @@ class Table:
     def nbytes(self) -> int:
         return sum(values.nbytes for values in self.values.values())
 
-    def places(self, axes: Mapping[str, Any]) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        """The rows that lie on these axes: their place along each, and their numbers."""
-        if not axes.keys() <= self.labels.keys():  # it is of another rule
-            return (np.zeros(0, int),) * len(axes), np.zeros(0, int)
-        places = np.broadcast_arrays(
-            *(locate(np.asarray(axis), np.atleast_1d(self.labels[dim])) for dim, axis in axes.items())
-        )
-        rows = np.flatnonzero(np.min(places, 0) >= 0)
-        return tuple(place[rows] for place in places), rows
-
     def has(self, names: Mapping[str, Any]) -> bool:
         """Whether it is of this rule and problem."""
         return all(self.labels[dim] == label for dim, label in names.items())
+
+
+def places(tables: Sequence[Table], axes: Mapping[str, Any]) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """The runs that lie on these axes: their place along each, and their rows, counted through the tables."""
+    own = [axes.keys() <= table.labels.keys() for table in tables]  # the others are of another rule
+    rows = np.flatnonzero(np.repeat(own, list(map(len, tables)))) if any(own) else np.zeros(0, int)
+    if not len(rows):
+        return (rows,) * len(axes), rows
+    found = [
+        locate(
+            np.asarray(axis),
+            np.concatenate([np.broadcast_to(x.labels[dim], len(x)) for x in itertools.compress(tables, own)]),
+        )
+        for dim, axis in axes.items()
+    ]
+    inside = np.min(found, 0) >= 0
+    return tuple(place[inside] for place in found), rows[inside]
 
 
 def locate(axis: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -79,9 +87,8 @@ def fill(frame: Any, seeds: np.ndarray, tables: Sequence[Table], lazy: bool) -> 
     axes = {dim: seeds if dim == "seed" else frame.indexes[dim] for dim in dims}
     starts = np.cumsum([0, *map(len, tables)])
     source = np.full([len(axis) for axis in axes.values()], -1)  # each run's row, counted through the tables
-    for start, table in zip(starts, tables, strict=False):
-        places, rows = table.places(axes)
-        source[places] = start + rows
+    where, rows = places(tables, axes)
+    source[where] = rows
 
     variables: dict[Any, Any] = dict(frame.data_vars.variables)
     for name, blank in variables.items():

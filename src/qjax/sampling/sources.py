@@ -14,12 +14,13 @@ from qjax.problems.alias import AliasTable
 from qjax.problems.matrices import padded_width, put, take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
-from qjax.sampling import chunks
+from qjax.sampling import chunks, walks
 from qjax.sampling.draws import Step, Stream, draw, uniform
 from qjax.sampling.every_pair import Draws, RandomPairs
 
 _POLICY_BITS = 30
-_PIECE, _LONGEST_PIECE = 128, 2048
+_PIECE, _LONGEST_PIECE = 128, 512
+_LONG_BLOCK = 2**12
 
 
 @pytree
@@ -64,6 +65,9 @@ class Transitions(NamedTuple):
         )
 
 
+Walked = tuple[Array, Transitions]  # with the state that they end in
+
+
 class Cursor(NamedTuple):
     step: Step
     state: Array
@@ -106,6 +110,8 @@ class Simulator:
     ) -> tuple[Transitions, Cursor]:
         """The next `count` transitions, in arrays of length `size`."""
         S, A, width = problem.probability.shape
+        # Flattened outside the loops, or JAX 0.10 would work out three indices for each look-up.
+        by_outcome = [table.ravel() for table in (problem.reward, problem.next_state, problem.terminated)]
 
         def move(restarting: bool, state: Array, bits: Sequence[Array]) -> tuple[Array, Array]:
             moving, restart, choosing = bits
@@ -120,15 +126,13 @@ class Simulator:
             _, fresh = (tables.states or problem.restarts).pick(jnp.uint32(0), restart)
             return fresh if tables.states else jnp.where(label == S, fresh, label), outcome
 
-        def walked(restarting: bool, state: Array, first: Array, size: int) -> tuple[Array, Transitions]:
+        def walked(walk: Any, restarting: bool, state: Array, first: Array, size: int) -> Walked:
             streams = Stream.MOVES, Stream.RESTARTS, Stream.ACTIONS
             draws = tuple(draw(self.key, stream, cursor.step + first, size) for stream in streams)
-            walk = chunks.walk if tables.in_chunks else _walk
             left = count if isinstance(count, int) else jnp.minimum(count - first, size)
             state, outcomes = walk(functools.partial(move, restarting), state, draws, left, S)
             rewards, next_states, terminated = (
-                table.ravel().at[outcomes].get(mode="promise_in_bounds")
-                for table in (problem.reward, problem.next_state, problem.terminated)
+                x.at[outcomes].get(mode="promise_in_bounds") for x in by_outcome
             )
             if restarting:
                 onward = jnp.where(terminated, S, next_states)
@@ -137,16 +141,21 @@ class Simulator:
                 onward = next_states = put(following, jnp.maximum(left - 1, 0), state).astype(jnp.int32)
             return state, Transitions((outcomes // width).astype(jnp.int32), rewards, onward, next_states)
 
-        def piece(*where: Any) -> tuple[Array, Transitions]:
+        def piece(*where: Any) -> Walked:
+            either = functools.partial(walked, chunks.walk if tables.in_chunks else walks.in_turn)
             if tables.states or tables.in_chunks:  # on an accelerator, a branch costs more than the draws
-                return walked(True, *where)
+                return either(True, *where)
             # Most problems never restart, and need not pay for those draws.
-            return jax.lax.cond(problem.episodic, lambda: walked(True, *where), lambda: walked(False, *where))
+            return jax.lax.cond(problem.episodic, lambda: either(True, *where), lambda: either(False, *where))
 
+        in_pieces = functools.partial(_in_pieces, piece, cursor.state, count, size, S * A)
         if tables.in_chunks or isinstance(count, int):
             state, block = piece(cursor.state, 0, size)
+        elif size > _LONG_BLOCK and walks.worth_overlapping(size, S) and not tables.states:
+            whole = functools.partial(walked, walks.overlapped, False, cursor.state, 0, size)
+            state, block = jax.lax.cond((count == size) & ~problem.episodic, whole, in_pieces)
         else:
-            state, block = _in_pieces(piece, cursor.state, count, size, S * A)
+            state, block = in_pieces()
         block = block._replace(coins=_coins(self.key, cursor, size))
         return block, cursor._replace(step=cursor.step + count, state=state)
 
@@ -192,14 +201,12 @@ class Generator:
 Source = Simulator | Replay | Generator
 
 
-def _in_pieces(
-    piece: Callable[..., tuple[Array, Transitions]], start: Array, count: Array, size: int, pairs: int
-) -> tuple[Array, Transitions]:
+def _in_pieces(piece: Callable[..., Walked], start: Array, count: Array, size: int, pairs: int) -> Walked:
     """So that a short inner loop does not pay for a whole block's draws."""
     # A larger problem spends longer between loops, and XLA may dispatch each operation of a piece.
     length = min(max(_PIECE, padded_width(pairs // 2)), _LONGEST_PIECE)
 
-    def extend(n: Array, carry: tuple[Array, Transitions]) -> tuple[Array, Transitions]:
+    def extend(n: Array, carry: Walked) -> Walked:
         state, new = piece(carry[0], n * length, length)
         return state, put(carry[1], n, new)
 
@@ -207,18 +214,6 @@ def _in_pieces(
     blank = Transitions(whole, floats, whole, whole)
     state, block = jax.lax.fori_loop(0, -(-count // length), extend, (start, blank))
     return state, jax.tree.map(lambda column: column.ravel()[:size], block)
-
-
-def _walk(
-    move: chunks.Move, start: Array, draws: tuple[Array, ...], count: Array, states: int
-) -> tuple[Array, Array]:
-    """The state after `count` moves, one after another, and their outcomes."""
-
-    def step(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        state, outcome = move(carry[0], [take(column, k) for column in draws])
-        return state, put(carry[1], k, outcome)
-
-    return jax.lax.fori_loop(0, count, step, (start, jnp.zeros_like(draws[0])))
 
 
 def _coins(key: Array, cursor: Cursor, size: int) -> Array:

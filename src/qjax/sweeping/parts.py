@@ -20,7 +20,7 @@ from qjax.problems.matrices import FEW_ROWS
 _PART_BYTES = 2**26  # on a CPU; an accelerator gets 32 times that
 _STEP_BYTES = 64  # of a block on an accelerator: the draws, the path and the walks that find it
 _CPU_LANES = 64  # more would push θ out of the first-level cache
-_CPU_SLOTS = 16
+_CPU_SLOTS = 32
 _SLOTS_BYTES = 2**21  # every slot is set up, used or not
 # Seeds side by side compile anew for each number of them. That pays for many inner loops, if they are short.
 _MANY_LOOPS, _SHORT_LOOP = 2048, 8192
@@ -67,11 +67,14 @@ class Plan:
             for i in range(0, len(lanes), self.layout.width)
         ]
         left = sum(len(group) * steps[k] for k, group, _ in groups)
+        least = left / 8  # each part costs the host a millisecond or two
         for k, group, lanes in groups:
             while len(group):
                 count = self.layout.slots
                 if self.sharers > 1 and steps[k]:
-                    count = min(count, len(group), math.ceil(left / (2 * self.sharers * steps[k])))
+                    count = min(
+                        count, len(group), math.ceil(max(left, least) / (2 * self.sharers * steps[k]))
+                    )
                 yield Part(k, group[:count], lanes, self.layout)
                 group, left = group[count:], left - count * steps[k]
 
@@ -115,7 +118,7 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
     if pays and (together := equal_parts(min(runs, lanes) // width)) >= fewest:
         chosen = Plan(Layout(together, width, True), 0)
     else:
-        slots = max(1, min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // (carry * width)))
+        slots = max(1, min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + MAX_LOOPS * record) * width)))
         chosen = Plan(Layout(slots, width, False), workers)
     size = min(workers, n_seeds * job.n_lanes) * chosen.layout.slots * width * lane_bytes
     checks.fits_in_memory(f"running the rule {job.rule.name}", size, "use fewer features or workers")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qjax.results.folder import Folder
-from qjax.results.tables import Table
+from qjax.results.tables import places
 from qjax.sweeping.ledger import Entry
 from qjax.sweeping.parts import Layout, Part
 from qjax.sweeping.stepping import Progress, Stepper
@@ -23,14 +23,9 @@ def remaining(
     if folder is None:
         return missing.reshape(shape), entries
 
-    def places(table: Table) -> tuple[np.ndarray, ...]:
-        return table.places(axes)[0]
-
-    for table in folder.finished:
-        if table.has(task.names):
-            missing[places(table)] = False
+    missing[places([table for table in folder.finished if table.has(task.names)], axes)[0]] = False
     for path, (table, (_, details)) in list(folder.unfinished.items()):
-        if not table.has(task.names) or len((own := places(table))[0]) < len(table):
+        if not table.has(task.names) or len((own := places([table], axes)[0])[0]) < len(table):
             continue  # another task may take it, or a later sweep
         del folder.unfinished[path]
         layout, (first, rest) = Layout(*details["layout"]), divmod(details["steps"], stepper.job.block)

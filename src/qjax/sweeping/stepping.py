@@ -24,6 +24,7 @@ from qjax.sampling.draws import is_key
 from qjax.sweeping.parts import Layout, Part
 
 _SLICE_SECONDS = 0.2
+_SMALL = 2**12  # entries
 _ALL_BLOCKS = 2**31 - 1
 _using_lapack = threading.Lock()
 
@@ -119,7 +120,7 @@ class Stepper:
         key = part.layout, devices.in_use()[0]
         with self._lock:
             if key not in self._on_device:
-                shared = jax.device_put(dataclasses.replace(self.job, native=self.job.on_cpu))
+                shared = _placed(dataclasses.replace(self.job, native=self.job.on_cpu))
                 job = _with_lanes(self.job, shared, part.lanes, part.layout)
                 like, _ = slices.start.eval_shape(job, np.zeros(part.layout.slots, np.uint32), np.int32(0))
                 nothing = _slice(job, np.zeros(0, int), 0, 0, 0)
@@ -143,13 +144,18 @@ def _with_lanes(job: Job, shared: Job, lanes: np.ndarray, layout: Layout) -> Job
     width = layout.width
     job = job.select(np.pad(lanes, (0, width - len(lanes)), "edge"), layout.together)
     columns = {name: getattr(job.reference, name) for name in Reference.BY_GAMMA}
-    reference = shared.reference and dataclasses.replace(shared.reference, **jax.device_put(columns))
+    reference = shared.reference and dataclasses.replace(shared.reference, **_placed(columns))
     # The lanes that a resumed sweep still needs may not come in the job's rows of one stepsize.
     in_rows = not np.ptp(job.lanes.stepsize.reshape(-1, math.gcd(job.alike, width)), axis=1).any()
-    lanes_on_device, alike = jax.device_put(job.lanes), job.alike if in_rows else 1
+    lanes_on_device, alike = _placed(job.lanes), job.alike if in_rows else 1
     return dataclasses.replace(
         shared, lanes=lanes_on_device, reference=reference, alike=alike, seeds=job.seeds
     )
+
+
+def _placed(tree: Any) -> Any:
+    """With its large arrays on the device. Sending a small one with every call is quicker than placing it."""
+    return jax.tree.map(lambda x: jax.device_put(x) if np.size(x) > _SMALL else x, tree)
 
 
 def _plain(batch: slices.Batch) -> list[Any]:

@@ -18,6 +18,7 @@ from qjax.sweeping.remote import Remote
 from qjax.sweeping.stepping import Stepper
 
 _REMOTE_WORKERS = 16
+_HEAD_START = 0.008  # seconds for the workers to get going, before they share the interpreter
 _LIBRARIES = threadpoolctl.ThreadpoolController()
 
 Result = TypeVar("Result")
@@ -69,6 +70,7 @@ def run(
         with _LIBRARIES.limit(limits=1, user_api="blas"), ThreadPoolExecutor(workers, "qjax") as pool:
             try:
                 pending = {pool.submit(work, places[i % len(places)]) for i in range(workers)}
+                wait(pending, _HEAD_START)
                 result = meanwhile()
                 while pending:  # with a timeout, because not every platform interrupts a wait
                     done, pending = wait(pending, 0.2, FIRST_EXCEPTION)

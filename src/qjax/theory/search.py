@@ -123,7 +123,7 @@ def _affine(step: FittedBackup, greedy: np.ndarray, side: np.ndarray) -> tuple[A
 
 def _solve(slope: Any, offset: np.ndarray) -> np.ndarray:
     if sp.issparse(slope):
-        return linear.discounted_sum(slope, offset, 1.0)
+        return linear.solve(sp.eye_array(len(offset), format="csr") - slope, offset)
     matrix = np.eye(len(offset)) - slope
     try:
         return np.linalg.solve(matrix, offset)
