@@ -18,7 +18,7 @@ from qjax.sweeping.remote import Remote
 from qjax.sweeping.stepping import Stepper
 
 _REMOTE_WORKERS = 16
-_HEAD_START = 0.008  # seconds for the workers to get going, before they share the interpreter
+_HEAD_START = 0.012  # seconds for the workers to get going, before they share the interpreter
 _LIBRARIES = threadpoolctl.ThreadpoolController()
 
 Result = TypeVar("Result")

@@ -44,33 +44,38 @@ def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
     def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
         return _sums(len(zero), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
 
+    def places(n: Array) -> list[Array]:
+        return [(n * together + i) & (BLOCK - 1) for i in range(together)]  # cheaper than the clamp it saves
+
+    def overlaps(n: Array) -> list[list[Array]]:
+        """For each step of pass n, φ·φ with each step before it."""
+        own = [take(rows, k) for k in places(n)]
+        if gram is not None:
+            return [[take(gram, own[i], row) for row in own[:i]] for i in range(together)]
+        return [products(own[:i], functools.partial(take, features, own[i])) for i in range(together)]
+
+    def residuals(n: Array, offset: Array) -> list[Array]:
+        """For each step of pass n, target − φ·θ before the pass."""
+        own = [take(rows, k) for k in places(n)]
+        return [
+            take(steps.rewards, k) + steps.bootstrap(k) - take(start, row) - fitted
+            for k, row, fitted in zip(
+                places(n), own, products(own, functools.partial(take, offset)), strict=True
+            )
+        ]
+
     def look(n: Array, offset: Array) -> list[Any]:
-        """For each step of pass n: target − φ·θ before the pass, and φ·φ with each step before it."""
-        ks = [(n * together + i) & BLOCK - 1 for i in range(together)]  # cheaper than the clamp that it saves
-        own = [take(rows, k) for k in ks]
-
-        def residuals() -> list[Array]:
-            fitted = products(own, functools.partial(take, offset))
-            return [
-                take(steps.rewards, k) + steps.bootstrap(k) - take(start, row) - fit
-                for k, row, fit in zip(ks, own, fitted, strict=True)
-            ]
-
-        def overlaps() -> list[list[Array]]:
-            if gram is not None:
-                return [[take(gram, own[i], row) for row in own[:i]] for i in range(together)]
-            return [products(own[:i], functools.partial(take, features, own[i])) for i in range(together)]
-
-        return groups(residuals, overlaps)
+        return groups(lambda: residuals(n, offset), lambda: overlaps(n) if gram is None else None)
 
     def apply(n: Array, seen: list[Any], offset: Array) -> Array:
         moves: list[Array] = []
-        for i, (residual, overlaps) in enumerate(zip(*seen, strict=True)):
-            k = n * together + i
-            for overlap, move in zip(overlaps, moves, strict=True):
+        for i, (k, residual, earlier) in enumerate(
+            zip(places(n), seen[0], seen[1] or overlaps(n), strict=True)
+        ):
+            for overlap, move in zip(earlier, moves, strict=True):
                 residual -= overlap * move
-            moves.append(jnp.where(k < count, steps.stepsize(k), 0) * residual)
-            offset += take(features, take(rows, k & BLOCK - 1))[:, None] * moves[i]
+            moves.append(jnp.where(n * together + i < count, steps.stepsize(k), 0) * residual)
+            offset += take(features, take(rows, k))[:, None] * moves[i]
         return offset
 
     # A pass is applied one turn of the loop after it is worked out. Within one turn, XLA would
