@@ -17,15 +17,16 @@ class AliasTable:
     The rows lie end to end, 2^bits cells each. Padding comes after them all, so it never changes a path.
     """
 
-    # A cell holds a threshold, the item and label under it, and their xor with those over it.
-    cells: Array  # [cell, 5] uint32
+    # A cell holds a threshold, the item and label under it, and their xor with those over it. Where they
+    # fit, an item and its label share a word, so that a walk waits less for the cache.
+    cells: Array  # [cell, 5 or 3] uint32
     bits: Array  # uint32
 
     @classmethod
     def build(cls, probability: np.ndarray, label: np.ndarray) -> AliasTable:
         """Tables for the rows of `probability`. An item is an index into that array, flattened.
 
-        Its `label` is stored beside it, which saves a walk one dependent look-up a step.
+        Its `label`, at most the number of items, is stored beside it. That saves a walk a look-up a step.
         """
         rows, columns = probability.shape
         possible = probability > 0
@@ -43,15 +44,14 @@ class AliasTable:
 
         cells = cls.blank(rows, columns).cells
         labels = label.ravel()[item]
-        for i, column in enumerate([threshold, item, labels, item[alias], labels[alias]]):
-            cells[: len(item), i] = column
-        cells[:, 3:] ^= cells[:, 1:3]
+        _write(cells[: len(item)], threshold, (item, labels), (item[alias], labels[alias]))
         return cls(cells, np.array(width.bit_length() - 1, np.uint32))
 
     @classmethod
     def blank(cls, rows: int, columns: int) -> AliasTable:
         """Zeros, in the shapes that `build` gives."""
-        return cls(np.zeros((rows * max(2, padded_width(columns)), 5), np.uint32), np.zeros((), np.uint32))
+        shape = rows * max(2, padded_width(columns)), _words(rows * columns)
+        return cls(np.zeros(shape, np.uint32), np.zeros((), np.uint32))
 
     def pick(self, row: Array, bits: Array) -> tuple[Array, Array]:
         """The item that 32 random bits pick from a row, and its label."""
@@ -59,14 +59,31 @@ class AliasTable:
         cell = take(self.cells, (row << self.bits) + (bits >> rest))
         # All ones over the threshold, whose top bits are the draw's. A comparison would compile to a branch.
         over = ((cell[0] - 1 - bits).astype(np.int32) >> rest.astype(np.int32)).astype(np.uint32)
-        item, label = (cell[i] ^ (cell[i + 2] & over) for i in (1, 2))
-        return item, label
+        return _read(cell, over)
 
-    def renumbered(self, change: Callable[[np.ndarray], np.ndarray]) -> AliasTable:
-        cells = np.array(self.cells)
-        under, over = change(cells[:, 1]), change(cells[:, 1] ^ cells[:, 3])
-        cells[:, 1], cells[:, 3] = under, under ^ over
+    def renumbered(self, change: Callable[[np.ndarray], np.ndarray], items: int) -> AliasTable:
+        sides = (_read(np.asarray(self.cells).T, np.uint32(over)) for over in (0, 2**32 - 1))
+        cells = np.zeros((len(self.cells), _words(items)), np.uint32)
+        _write(cells, self.cells[:, 0], *((change(item), label) for item, label in sides))
         return AliasTable(cells, self.bits)
+
+
+def _words(items: int) -> int:
+    return 3 if items < 2**16 else 5
+
+
+def _write(cells: np.ndarray, threshold: Array, *sides: tuple[Array, Array]) -> None:
+    under, over = ([item | label << 16] if cells.shape[1] == 3 else [item, label] for item, label in sides)
+    for i, column in enumerate([threshold, *under, *map(np.bitwise_xor, under, over)]):
+        cells[:, i] = column
+
+
+def _read(cell: Array, over: Array) -> tuple[Array, Array]:
+    """The item and label under the threshold or, where `over` is all ones, over it."""
+    if len(cell) == 5:
+        return cell[1] ^ (cell[3] & over), cell[2] ^ (cell[4] & over)
+    both = cell[1] ^ (cell[2] & over)
+    return both & 0xFFFF, both >> 16
 
 
 def _share_out(mass: np.ndarray, capacity: int) -> tuple[np.ndarray, np.ndarray]:

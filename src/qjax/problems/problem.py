@@ -234,7 +234,7 @@ def _with_width(problem: Problem, width: int) -> Problem:
     """Its tables cut to `width` outcomes a pair, or ready to be padded to that."""
     own = problem.probability.shape[-1]
     names = "probability", "next_state", "reward", "terminated", "beyond"
-    moves = problem.moves.renumbered(lambda i: i // own * width + i % own)
+    moves = problem.moves.renumbered(lambda i: i // own * width + i % own, problem.allowed.size * width)
     return dataclasses.replace(
         problem, moves=moves, **{name: getattr(problem, name)[..., :width] for name in names}
     )

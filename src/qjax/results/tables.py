@@ -147,7 +147,10 @@ class _Runs(xr.backends.BackendArray):
 
     def _within(self, values: np.ndarray, table: Table, within: list[np.ndarray]) -> np.ndarray:
         if self.time is None:
-            return values[np.ix_(np.arange(len(values)), *within)]
+            for axis, chosen in enumerate(within, 1):
+                whole = np.array_equal(chosen, np.arange(values.shape[axis]))
+                values = values if whole else values.take(chosen, axis)
+            return values
         time = self.time[within[0]]
         if np.array_equal(time, table.time):
             return values

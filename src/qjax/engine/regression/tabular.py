@@ -21,5 +21,7 @@ def run(state: Total, steps: Steps) -> Total:
         return jax.lax.dynamic_update_slice_in_dim(remainder, pending + steps.stepsize(k) * residual, row, 0)
 
     remainder = jax.lax.fori_loop(0, steps.count, step, state.remainder)
-    # Flat, because XLA would not vectorise a short row.
-    return Total(*(x.reshape(remainder.shape) for x in Total(state.value.ravel(), remainder.ravel()).plus(0)))
+    # Flat, because XLA would not vectorise a short row; and in a branch, or it would undo the flattening.
+    flat = Total(state.value.ravel(), remainder.ravel())
+    flat = jax.lax.cond(steps.count > 0, lambda total: total.plus(0), lambda total: total, flat)
+    return Total(*(x.reshape(remainder.shape) for x in flat))
