@@ -18,7 +18,8 @@ def masses(table, rows, columns):
     """How many of the 2³² draws pick each item."""
     width = 2 ** int(table.bits)
     capacity, total = 2**32 // width, np.zeros(rows * columns, np.int64)
-    threshold, first, _, second, _ = table.cells[: rows * width].astype(np.int64).T
+    threshold, first, second = table.cells[: rows * width].astype(np.int64).T
+    first, second = first & 0xFFFF, second & 0xFFFF  # the labels are above these
     under = threshold - np.arange(rows * width) % width * capacity
     np.add.at(total, first, under)
     np.add.at(total, first ^ second, capacity - under)

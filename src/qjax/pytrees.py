@@ -7,6 +7,10 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
+# On JAX 0.12 this import empties jit's cache. Left to the first `qjax.solve`, inside a user's jit, it would
+# make that function compile twice.
+import jax.extend
+
 T = TypeVar("T")
 
 # NumPy on the host, JAX inside a transformation: the same pytrees live in both places.

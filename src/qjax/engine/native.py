@@ -61,7 +61,7 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     def run(captured: list[Any]) -> tuple[list[Any], list[Any]]:
         return jax.core.eval_jaxpr(traced.jaxpr, captured), captured
 
-    if all(map(_is_plain, equations(traced.jaxpr))):
+    if traced.out_avals and all(map(_is_plain, equations(traced.jaxpr))):
         # JAX 0.10 aborts if XLA leaves an operand of the call unused. So each is also returned, and the
         # barriers keep XLA from replacing it by a constant or dropping that result.
         outputs = jax.jit(run)(jax.lax.optimization_barrier(traced.consts))
@@ -72,15 +72,14 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def grouping(enabled: bool, *operands: list[Any]) -> Callable[..., list[Any]]:
-    """What does independent pieces of work within a `call`, which read from these lists of arrays.
+def shuns(enabled: bool, *operands: Any) -> bool:
+    """Whether, within a `call`, an operation that reads any one of these pytrees needs a `call` of its own.
 
-    A forgiving XLA would rather use threads where it finds more than eight operations in a row, two of them
-    independent and with large operands. So each piece, of up to eight, becomes a call of its own.
+    A forgiving XLA would rather use threads, at a microsecond a step, where it finds more than eight
+    operations in a row, two of them independent and with large operands. A call counts as one.
     """
-    sizes = (sum(4 * np.size(x) for x in jax.tree.leaves(arrays)) for arrays in operands)
-    nested = enabled and FORGIVING and max(sizes) >= _LARGE
-    return lambda *pieces: call(lambda: [call(piece, nested) for piece in pieces], nested)
+    sizes = (sum(4 * np.size(x) for x in jax.tree.leaves(tree)) for tree in operands)
+    return enabled and FORGIVING and max(sizes) >= _LARGE
 
 
 def _is_plain(equation: JaxprEqn) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.engine import lanes_last, sums
+from qjax.engine import lanes_last, native, sums
 from qjax.engine.job import Block, Job
 from qjax.engine.twofloat import Total
 from qjax.problems.matrices import SparseVector, take
@@ -23,6 +23,8 @@ def run_block(job: Job, state: Total, frozen: Any, block: Block) -> Total:
     def increments(state: Any, k: Array) -> list[Any]:
         own, lanes = take(block.path, k).as_path(job.problem), job.lanes
         x = Transition(job.problem, *[*own, own.coins, block.n + k])
+        if native.shuns(job.native, job.problem.features):
+            x = dataclasses.replace(x, fetched=native.call(x.fetch, True))
         if block.rates is not None:
             lanes = dataclasses.replace(lanes, stepsize=lanes.stepsize * take(block.rates, k))
         return step(dataclasses.replace(job, lanes=lanes), state, frozen, lambda cell: x)

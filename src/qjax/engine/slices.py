@@ -18,13 +18,16 @@ from qjax.pytrees import Array
 from qjax.sampling.draws import key_words
 from qjax.sampling.sources import Generator, Simulator, Source
 
-MAX_LOOPS = 64  # inner loops in one slice
+
+def most_loops(T: int) -> int:
+    """In one slice. Each value is a compilation, and every slice pays for its records, used or not."""
+    return 64 if T <= 1024 else 1024
 
 
 class Slice(NamedTuple):
     """Blocks `first` to `stop` of each of the next `loops` inner loops. Several loops must be whole."""
 
-    lengths: Length  # of the next MAX_LOOPS inner loops
+    lengths: Length  # of the next `most_loops` inner loops
     loops: Array
     first: Array
     stop: Array
@@ -60,12 +63,12 @@ def advance(job: Job) -> Any:
 
 
 def _advance(job: Job, batch: Batch, work: Slice) -> tuple[Batch, measure.Record]:
-    """The batch after a slice, and the records [seed, MAX_LOOPS, lane] of the inner loops that it ended."""
+    """The batch after a slice, and the records [seed, loop, lane] of the inner loops that it ended."""
     slots = len(batch.sources.key)
     job = regression.prepared(job)
     constant = loops.constant_shares(job, take(work.lengths, 0))
     latest = batch.carries.latest
-    empty = _zeros(MAX_LOOPS, measure.record(latest if job.seeds > 1 else take(latest, 0)))
+    empty = _zeros(len(work.lengths.rest), measure.record(latest if job.seeds > 1 else take(latest, 0)))
 
     def run(source: Source, carry: Carry) -> tuple[Carry, measure.Record]:
         def outer(t: Array, state: tuple[Carry, measure.Record]) -> tuple[Carry, measure.Record]:

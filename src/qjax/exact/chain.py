@@ -25,9 +25,8 @@ class Chain:
 
     def __init__(self, moves: sp.csr_array, ends: np.ndarray, initial: np.ndarray) -> None:
         self.n = len(initial)
-        self.graph = sp.block_array(
-            [[moves, sp.csr_array(ends[:, None])], [initial[None], None]], format="csr"
-        )
+        blocks = [moves, ends[:, None]], [initial[None], (1, 1)]  # SciPy is quickest if all are compressed
+        self.graph = sp.block_array([list(map(sp.csr_array, row)) for row in blocks], format="csr")
         self.graph.eliminate_zeros()
         self._mixing_times: dict[float, float] = {}
         self._distances: list[float] = []
@@ -108,14 +107,9 @@ class Chain:
 
     def _first_distances(self) -> Iterator[float]:
         """After 1, 2, ... steps, for as long as a sparse product a step is cheaper than dense squares."""
-        for k in range(min(16, self.n**2 // self.graph.nnz) if self.n >= 128 else 0):
+        for k in range(min(16, self.n**2 // self._step.nnz) if self.n >= 128 else 0):
             if k == len(self._distances):
-                if k:  # the extra node's row is that of the initial law
-                    self._latest = self.graph[:-1] @ np.vstack(
-                        [self._latest, self.graph[-1:, :-1] @ self._latest]
-                    )
-                else:
-                    self._latest = self._deviation(0)
+                self._latest = self._step @ self._latest if k else self._deviation(0)
                 self._distances.append(_distance(self._latest))
             if self._distances[k] < 1e-9:  # P does not damp the rounding that the deviation has gathered
                 return
@@ -129,13 +123,17 @@ class Chain:
 
     @cached_property
     def _squares(self) -> list[np.ndarray]:
+        return [self._step.toarray() - self.law]
+
+    @cached_property
+    def _step(self) -> sp.csr_array:
+        """P, restarts included."""
         if self.n > MAX_MIXING_STATES:
             raise linear.TooCostly(
                 f"the mixing time needs dense powers of P, and {self.n:,} states is over "
                 f"the limit of {MAX_MIXING_STATES:,}"
             )
-        P = self.graph.toarray()
-        return [P[:-1, :-1] + np.outer(P[:-1, -1], P[-1, :-1]) - self.law]
+        return self.graph[:-1, :-1] + self.graph[:-1, -1:] @ self.graph[-1:, :-1]
 
 
 def _distance(deviation: np.ndarray) -> float:
@@ -158,7 +156,7 @@ def _by_iteration(P: sp.csr_array) -> np.ndarray | None:
     for _ in range(16):
         for _ in range(8):
             before, laws = laws, onward @ laws
-        if np.allclose(laws[:, 0], laws[:, 1], 1e-14, 0) and np.allclose(laws, before, 1e-14, 0):
+        if all((abs(laws - other) <= 1e-14 * other).all() for other in (laws[:, ::-1], before)):
             return laws[:, 0]
     return None
 

@@ -105,7 +105,10 @@ class Model:
         """The behaviour policy's chain, over the states that some policy acts in."""
         problem, acting = self.problem, self.acting
         ends = np.einsum("sa,saw,saw->s", problem.behavior, problem.probability, problem.terminated)
-        return Chain(self.moves(problem.behavior)[acting][:, acting], ends[acting], problem.initial[acting])
+        moves = self.moves(problem.behavior)
+        return Chain(
+            moves if acting.all() else moves[acting][:, acting], ends[acting], problem.initial[acting]
+        )
 
     @cached_property
     def stationary(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from qjax.options import Options
-from qjax.problems.matrices import FEW_ROWS, SparseVector, as_array, take
+from qjax.problems.matrices import FEW_ROWS, Matrix, SparseVector, as_array, take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.sampling.schemes import Markov
@@ -41,6 +41,13 @@ class Transition:
     terminated: Array
     coin: Array  # uniform on [0, 1)
     n: Array  # the steps before this one in the whole run, as a float
+    fetched: Any = None  # what `fetch` returns, if the engine has called it
+
+    def fetch(self) -> tuple[Any, Matrix]:
+        """φ(s, a), and the features of the next state's actions alone."""
+        features, A = self.problem.features, self.problem.n_actions
+        rows = jax.tree.map(lambda x: take(x.reshape(-1, A, x.shape[-1]), self.next_state), features)
+        return self.phi, rows
 
     @property
     def pair(self) -> Array:
@@ -49,7 +56,7 @@ class Transition:
     @property
     def phi(self) -> Any:
         """φ(s, a): an array, or a sparse vector with the same `@`, `*`, `+` and `-`."""
-        return self.problem.features.row(self.pair)
+        return self.fetched[0] if self.fetched else self.problem.features.row(self.pair)
 
     def bootstrap(self, values: Array) -> Array:
         """values[s'], or 0 if the episode ended."""
@@ -61,14 +68,21 @@ class Transition:
 
     def next_phi(self, weights: Array) -> Any:
         """φ(s', a') for the first greedy action under `weights`, or 0 if the episode ended."""
-        A, action = self.problem.n_actions, jnp.where(self.terminated, -1, self._greedy(weights)[1])
-        return self.problem.features.pick(self.next_state * A, A, action)
+        (features, first), action = self._next_rows, jnp.where(self.terminated, -1, self._greedy(weights)[1])
+        return features.pick(first, self.problem.n_actions, action)
+
+    @property
+    def _next_rows(self) -> tuple[Matrix, Array]:
+        """Features, and the row at which the next state's begin."""
+        if self.fetched:
+            return self.fetched[1], 0
+        return self.problem.features, self.next_state * self.problem.n_actions
 
     def _greedy(self, weights: Array) -> tuple[Array, Array]:
-        A = self.problem.n_actions
+        A, (features, first) = self.problem.n_actions, self._next_rows
 
         def value(a: Array) -> Array:
-            q = self.problem.features.row(self.next_state * A + a) @ weights
+            q = features.row(first + a) @ weights
             return jnp.where(take(self.problem.allowed, self.next_state, a), q, -jnp.inf)
 
         if A > FEW_ROWS:

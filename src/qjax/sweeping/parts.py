@@ -14,7 +14,6 @@ from qjax import checks
 from qjax.engine import arguments, parallel, seeds, slices
 from qjax.engine.job import Job
 from qjax.engine.seeds import evenly
-from qjax.engine.slices import MAX_LOOPS
 from qjax.problems.matrices import FEW_ROWS
 
 _PART_BYTES = 2**26  # on a CPU; an accelerator gets 32 times that
@@ -94,7 +93,7 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
     shapes = slices.one_run(job)
     carry, record = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in shapes)
     number, T = arguments.float_type().itemsize, lengths.shape[1]
-    lane_bytes = 4 * carry + 8 * job.problem.allowed.size * number + (2 * MAX_LOOPS + T) * record
+    lane_bytes = 4 * carry + 8 * job.problem.allowed.size * number + (2 * slices.most_loops(T) + T) * record
     if job.backend == "parallel":
         lane_bytes += parallel.lane_size(job) * number
 
@@ -118,7 +117,10 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
     if pays and (together := equal_parts(min(runs, lanes) // width)) >= fewest:
         chosen = Plan(Layout(together, width, True), 0)
     else:
-        slots = max(1, min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + MAX_LOOPS * record) * width)))
+        slots = max(
+            1,
+            min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + slices.most_loops(T) * record) * width)),
+        )
         chosen = Plan(Layout(slots, width, False), workers)
     size = min(workers, n_seeds * job.n_lanes) * chosen.layout.slots * width * lane_bytes
     checks.fits_in_memory(f"running the rule {job.rule.name}", size, "use fewer features or workers")

@@ -18,7 +18,7 @@ from jax.extend.core import Jaxpr, Primitive
 from qjax import devices
 from qjax.engine import native, slices
 from qjax.engine.job import Job, Length
-from qjax.engine.slices import MAX_LOOPS, Slice
+from qjax.engine.slices import Slice
 from qjax.exact import Reference
 from qjax.sampling.draws import is_key
 from qjax.sweeping.parts import Layout, Part
@@ -46,8 +46,10 @@ class Turn(NamedTuple):
 class Stepper:
     def __init__(self, job: Job, timeline: Any) -> None:
         self.job, self.timeline = job, timeline
+        self._most_loops = slices.most_loops(timeline.T)
         self._lock = threading.Lock()
-        self._on_device: dict[Any, tuple[Job, Any, Any]] = {}
+        self._shared: dict[Any, Job] = {}  # on each device, what all lanes share
+        self._programs: dict[tuple[Layout, Any], tuple[Any, Any]] = {}
         self._selected = functools.lru_cache(64)(self._select)
         # For each K and layout, the steps that fit in a slice, over its seeds.
         self._pace: dict[tuple[int, Layout], float] = {}
@@ -55,8 +57,7 @@ class Stepper:
     def turn(self, progress: Progress, seconds: float = 0) -> Turn:
         """One slice, or as many as that many seconds take."""
         (part, t, first, state), deadline = progress, time.monotonic() + seconds
-        _, like, guard = self._prepared(part)
-        job = self._selected(part.layout, part.lanes.tobytes(), devices.in_use()[0])
+        job, like, guard = self._prepared(part)
         lengths, block = self.timeline.lengths[part.K], self.job.block
         n_seeds, n_lanes, records, taken = len(part.seeds), len(part.lanes), [], 0
         with guard:
@@ -71,7 +72,7 @@ class Stepper:
 
         while t < len(lengths) and (not taken or time.monotonic() < deadline):
             pace = self._pace.get((part.K, part.layout)) or self._cautious_pace(part.layout)
-            ahead, budget = lengths[t : t + MAX_LOOPS], pace / n_seeds
+            ahead, budget = lengths[t : t + self._most_loops], pace / n_seeds
             loops = int(ahead.cumsum().searchsorted(budget, "right")) if first == 0 else 0
             if loops:
                 stop, steps, ended = _ALL_BLOCKS, int(ahead[:loops].sum()), True
@@ -80,7 +81,7 @@ class Stepper:
                 steps, ended = min(stop * block, int(ahead[0])) - first * block, stop * block >= ahead[0]
             with guard:
                 began = time.perf_counter()
-                batch, fields = slices.advance(job)(job, batch, _slice(job, ahead, loops, first, stop))
+                batch, fields = slices.advance(job)(job, batch, self._slice(ahead, loops, first, stop))
                 fields = jax.device_get(fields)
             self._pace[part.K, part.layout] = n_seeds * steps * _SLICE_SECONDS / (time.perf_counter() - began)
             taken, first = taken + steps, 0 if ended else stop
@@ -107,8 +108,11 @@ class Stepper:
 
     def state_shapes(self, layout: Layout) -> list[tuple[int, ...]]:
         job = self.job.select(np.zeros(layout.width, int), layout.together)
-        batch, _ = slices.start.eval_shape(job, np.zeros(layout.slots, np.uint32), np.int32(0))
-        return [leaf.shape for leaf in jax.eval_shape(_plain, batch)]
+        return [leaf.shape for leaf in jax.eval_shape(_plain, _shapes(job, layout))]
+
+    def _slice(self, ahead: np.ndarray, loops: int, first: int, stop: int) -> Slice:
+        lengths = Length.of(np.pad(ahead, (0, self._most_loops - len(ahead))), self.job.block)
+        return Slice(lengths, *np.array([loops, first, stop], np.int32))
 
     def _cautious_pace(self, layout: Layout) -> float:
         pairs = self.job.problem.allowed.size
@@ -116,27 +120,31 @@ class Stepper:
         return 5e8 / (cost * (layout.width + 8))
 
     def _prepared(self, part: Part) -> tuple[Job, Any, Any]:
-        """On this thread's device: what all lanes share, the batch's shapes, and a guard for each call."""
-        key = part.layout, devices.in_use()[0]
+        """On this thread's device: the job of the part's lanes, the batch's shapes, and a guard for calls."""
+        device = devices.in_use()[0]
         with self._lock:
-            if key not in self._on_device:
-                shared = _placed(dataclasses.replace(self.job, native=self.job.on_cpu))
-                job = _with_lanes(self.job, shared, part.lanes, part.layout)
-                like, _ = slices.start.eval_shape(job, np.zeros(part.layout.slots, np.uint32), np.int32(0))
-                nothing = _slice(job, np.zeros(0, int), 0, 0, 0)
-                program = slices.advance(job).trace(job, like, nothing).jaxpr.jaxpr
-                with (compiled := _compilation(program, key[1])).lock:  # or every worker would compile it
-                    if not compiled.done:
-                        slices.advance(job)(job, _start(job, part._replace(seeds=part.seeds[:0]))[0], nothing)
-                        compiled.done = True
-                alone = self.job.on_cpu and _batches_lapack(program)
-                self._on_device[key] = shared, like, _using_lapack if alone else contextlib.nullcontext()
-        return self._on_device[key]
+            job = self._selected(part.layout, part.lanes.tobytes(), device)
+            if (part.layout, device) not in self._programs:
+                self._programs[part.layout, device] = self._compiled(job, part, device)
+        return job, *self._programs[part.layout, device]
+
+    def _compiled(self, job: Job, part: Part, device: Any) -> tuple[Any, Any]:
+        like, nothing = _shapes(job, part.layout), self._slice(np.zeros(0, int), 0, 0, 0)
+        program = slices.advance(job).trace(job, like, nothing).jaxpr.jaxpr
+        with (compiled := _compilation(program, device)).lock:  # or every worker would compile it
+            if not compiled.done:
+                slices.advance(job)(job, _start(job, part._replace(seeds=part.seeds[:0]))[0], nothing)
+                compiled.done = True
+        return like, _using_lapack if job.on_cpu and _batches_lapack(program) else contextlib.nullcontext()
 
     def _select(self, layout: Layout, lanes: bytes, device: Any) -> Job:
-        return _with_lanes(
-            self.job, self._on_device[layout, device][0], np.frombuffer(lanes, np.int64), layout
-        )
+        if device not in self._shared:
+            self._shared[device] = _placed(dataclasses.replace(self.job, native=self.job.on_cpu))
+        return _with_lanes(self.job, self._shared[device], np.frombuffer(lanes, np.int64), layout)
+
+
+def _shapes(job: Job, layout: Layout) -> slices.Batch:
+    return slices.start.eval_shape(job, np.zeros(layout.slots, np.uint32), np.int32(0))[0]
 
 
 def _with_lanes(job: Job, shared: Job, lanes: np.ndarray, layout: Layout) -> Job:
@@ -172,11 +180,6 @@ def _restored(like: slices.Batch, state: list[Any]) -> slices.Batch:
 def _start(job: Job, part: Part) -> tuple[slices.Batch, dict[str, Any]]:
     slots = np.pad(part.seeds.astype(np.uint32), (0, part.layout.slots - len(part.seeds)))
     return slices.start(job, slots, np.int32(len(part.seeds)))
-
-
-def _slice(job: Job, ahead: np.ndarray, loops: int, first: int, stop: int) -> Slice:
-    lengths = Length.of(np.pad(ahead, (0, MAX_LOOPS - len(ahead))), job.block)
-    return Slice(lengths, *np.array([loops, first, stop], np.int32))
 
 
 @functools.lru_cache(32)

@@ -39,7 +39,7 @@ def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
     gram, rows, zero = job.gram, steps.rows, jnp.zeros((features.shape[1], job.n_lanes))
     together = 4 if gram is not None and job.n_lanes < 16 else 3
     count = jnp.asarray(steps.count, jnp.uint32)
-    groups = native.grouping(job.native, [gram], [features, start, zero, steps])
+    nested = functools.partial(native.call, enabled=native.shuns(job.native, [features, start, zero, steps]))
 
     def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
         return _sums(len(zero), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
@@ -65,7 +65,8 @@ def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
         ]
 
     def look(n: Array, offset: Array) -> list[Any]:
-        return groups(lambda: residuals(n, offset), lambda: overlaps(n) if gram is None else None)
+        pieces = lambda: residuals(n, offset), lambda: overlaps(n) if gram is None else []
+        return nested(lambda: list(map(nested, pieces)))
 
     def apply(n: Array, seen: list[Any], offset: Array) -> Array:
         moves: list[Array] = []
