@@ -36,7 +36,7 @@ def test_a_long_horizon_and_a_tie():
     np.testing.assert_allclose(exact.optimal_q(tie, 0.9), [[3, 3]], rtol=1e-14)
 
 
-@pytest.mark.parametrize(("S", "gamma"), [(6, 0.0), (30, 0.9), (300, 0.999)])
+@pytest.mark.parametrize(("S", "gamma"), [(6, 0.0), (30, 0.9), (150, 0.0), (300, 0.999)])
 def test_values_agree_with_quantecon(S, gamma):
     mdp = random_mdp(S, S=S, rough=False)
     R = (mdp.P * mdp.R).sum(2)
@@ -47,6 +47,16 @@ def test_values_agree_with_quantecon(S, gamma):
     np.testing.assert_allclose(
         exact.policy_value(problem, policy, gamma), theirs.evaluate_policy(policy), rtol=1e-10
     )
+
+
+@pytest.mark.parametrize("gamma", [0.5, 0.99, 0.99999])
+def test_a_policy_with_episodes_against_elimination(gamma):
+    mdp = random_mdp(1, S=150)
+    moves = np.einsum("sa,sat->st", mdp.behavior, mdp.P * ~mdp.ends)
+    expected = np.linalg.solve(
+        np.eye(150) - gamma * moves, np.einsum("sa,sat,sat->s", mdp.behavior, mdp.P, mdp.R)
+    )
+    np.testing.assert_allclose(exact.policy_value(mdp.problem, mdp.behavior, gamma), expected, rtol=1e-12)
 
 
 def test_a_long_corridor_against_its_closed_form():

@@ -241,7 +241,7 @@ def test_bad_arguments_are_refused_before_compiling(arguments, message, compilat
 
 @pytest.mark.parametrize(("kind", "d", "gammas"), [("dense", 50, 2), ("dense", 3, 300), ("tabular", 0, 3)])
 def test_a_vmap_over_keys_and_settings_gives_each_its_own_run(kind, d, gammas):
-    """On a CPU the settings become lanes, in groups, and the keys run in turn."""
+    """On a CPU the settings become lanes, in groups, and the keys run side by side."""
     mdp, keys = oracles.random_mdp(2, d=d, kind=kind), jax.random.split(jax.random.key(1), 2)
     problem, gammas, stepsizes = mdp.problem, np.linspace(0.1, 0.9, gammas), np.array([0.05, 0.3])
 

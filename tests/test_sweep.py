@@ -197,7 +197,7 @@ import jax, qjax
 from test_sweep import AXES, PROBLEM
 from qjax.engine import slices
 used, weights = set(), slices.weights
-slices.weights = lambda job, batch: used.update(batch.carries.latest.diverged.devices()) or weights(job, batch)
+slices.weights = lambda job, b: used.update(b.carries.latest.diverged.devices()) or weights(job, b)
 qjax.sweep(PROBLEM, **AXES, seeds=12).error.to_netcdf({str(tmp_path / "error.nc")!r})
 assert used == set(jax.devices()) and len(used) == 3, used
 """

@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from qjax import checks
+from qjax.results.tables import TIMES
 
 Results = xr.Dataset | xr.DataArray | xr.DataTree
-TIMES = "t", "step"
 
 
 def variable_of(ds: Any, variable: str) -> xr.DataArray:

@@ -55,6 +55,11 @@ def rule_axes(rule: Rule) -> dict[str, np.ndarray]:
     return axes
 
 
+def require_one_run(rule: Rule, instead: str) -> None:
+    if swept := rule_axes(rule):
+        raise ValueError(f"{next(iter(swept))} is an Axis, but solve makes one run; use {instead}")
+
+
 def build_job(
     problem: Problem,
     rule: Rule,

@@ -14,9 +14,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.engine import loops, seeds
+from qjax.engine import seeds
 from qjax.engine.job import Job
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 from qjax.sampling.sources import Simulator, Source
 
@@ -30,7 +30,7 @@ def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
     def call(job: Job, sources: Source, K: Any) -> Any:
         """For a simulator, any number of keys. The results have those first."""
         if isinstance(sources, Simulator):
-            return loops.by_seed(job, sources.key, lambda job, source: run(job, source, K))
+            return seeds.each(job, sources.key, lambda job, source: run(job, source, K))
         return jax.tree.map(lambda x: x[None], run(job, sources, K))
 
     @call.def_vmap
@@ -52,13 +52,13 @@ def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
             return x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
 
         lanes = jax.tree.map(spread, job.lanes, mapped)
-        each = seeds.evenly(size, _MOST_LANES // lanes.gamma.shape[1])
+        width = seeds.evenly(size, _MOST_LANES // lanes.gamma.shape[1])
 
         def grouped(x: Array) -> Array:
-            return jnp.pad(x, ((0, -size % each), (0, 0)), "edge").reshape(-1, each * x.shape[1])
+            return jnp.pad(x, ((0, -size % width), (0, 0)), "edge").reshape(-1, width * x.shape[1])
 
         def ungrouped(x: Array) -> Array:  # from [group, ..., lane of the group]
-            x = jnp.moveaxis(x.reshape(*x.shape[:-1], each, -1), -2, 1)
+            x = jnp.moveaxis(x.reshape(*x.shape[:-1], width, -1), -2, 1)
             return x.reshape(-1, *x.shape[2:])[:size]
 
         def group(lanes: Any) -> Any:

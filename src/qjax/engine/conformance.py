@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from qjax.engine import measure, native
+from qjax.engine import native
 from qjax.engine.job import Job
+from qjax.metrics import Estimate
 from qjax.problems.matrices import SparseVector
 from qjax.rules.protocol import Cell, Overwrite, Rule, Transition
 from qjax.rules.synchronous_protocol import AsEngineRule, Draw, Outcome
@@ -29,18 +30,16 @@ def traced(job: Job) -> tuple[str, list[Any]]:
         def own(rule: Rule, cell: Cell) -> Any:
             policy = getattr(rule.sampling, "policy", lambda *_: None)
             schedule = rule.schedule and rule.schedule(cell.gamma)
-            return (
-                _exercise(rule, cell, job.theta0),
-                schedule,
-                policy(job.problem.behavior, job.problem.allowed),
-            )
+            table, theta = job.problem.behavior, rule.weights(rule.init(job.theta0, cell), cell)
+            estimate = Estimate(job.problem, cell.gamma, theta, *[*[table * cell.gamma] * 4, job.reference])
+            metrics = [metric(estimate) for _, metric in job.metrics]
+            return _exercise(rule, cell, job.theta0), schedule, policy(table, job.problem.allowed), metrics
 
-        state = job.per_lane(lambda rule, cell: rule.init(job.theta0, cell))
-        return job.per_lane(own), measure.observe(job, state, None, None)[0].metrics
+        return job.per_lane(own)
 
-    # Operations alone, with no variable's shape: a wider problem on the same axis changes those.
+    # No variable's shape, which a wider problem on the same axis changes, and not the device's precision.
     program = jax.make_jaxpr(everything)(job.select(np.zeros(1, int)))
-    return re.sub(r"0x[0-9a-f]+|:\w+\[[\d,]*\]|\s", "", str(program)), _constants(program)
+    return re.sub(r"0x[0-9a-f]+|:\w+\[[\d,]*\]|HIGHEST|DEFAULT|\s", "", str(program)), _constants(program)
 
 
 def _constants(program: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from qjax.engine.job import Length
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 
 _SERIES_LIMIT, _SERIES_TERMS = 0.25, 12  # the terms left out are under 5e-9 of the sum

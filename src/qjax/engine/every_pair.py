@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from qjax.engine import scan, sums
 from qjax.engine.job import BLOCK, Block, Job
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import padded_width
+from qjax.indexing import padded_width
 from qjax.pytrees import Array
 from qjax.rules.synchronous_protocol import Draw, Outcome
 from qjax.sampling.every_pair import reader

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.exact import Reference
-from qjax.problems.matrices import over_actions
+from qjax.indexing import over_actions
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
 from qjax.rules.protocol import LANES, Cell, Rule
@@ -134,6 +134,9 @@ class Job:
             )
 
         return one
+
+    def first_state(self) -> Any:
+        return self.per_lane(lambda rule, cell: rule.init(self.theta0, cell))
 
     def rates(self, first: Array, size: int) -> Array | None:
         """The schedule's factors from step `first`, as [step, lane], or [step, 1] if lanes share them."""

@@ -15,9 +15,9 @@ from qjax.engine.contraction import Product, Shares
 from qjax.engine.job import BLOCK, Block, Job, Length
 from qjax.engine.measure import Snapshot
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import put, take
+from qjax.indexing import put, take
 from qjax.pytrees import Array
-from qjax.sampling.sources import Cursor, Simulator, Source
+from qjax.sampling.sources import Cursor, Source
 
 # Takes `body(n, count, size, carry)` over some blocks of an inner loop, from a first carry to the last.
 Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]
@@ -35,7 +35,7 @@ class Carry(NamedTuple):
 def start(job: Job, source: Source) -> Carry:
     """The carry at the beginning of the first inner loop."""
     conformance.require(job)
-    state = Total.exactly(job.per_lane(lambda rule, cell: rule.init(job.theta0, cell)))
+    state = Total.exactly(job.first_state())
 
     def cursor(source: Source) -> Cursor:
         return source.start(job.problem, job.tables)
@@ -146,23 +146,6 @@ def run(
         first = start(job, source)
         last, kept = jax.lax.scan(outer if isinstance(K, Length) else jax.checkpoint(outer), first, length=T)
     return last.latest, jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), keep(first.latest), kept)
-
-
-def by_seed(job: Job, keys: Array, run: Callable[[Job, Simulator], Any]) -> Any:
-    """`run` for each key. Its results have the lanes last, and gain the seeds as a first axis."""
-    lanes = np.arange(job.n_lanes)
-    if not job.on_cpu:
-        return jax.vmap(lambda key: run(job.select(lanes), Simulator(key)))(keys)
-    state = jax.eval_shape(
-        lambda: job.select(lanes[:1]).per_lane(lambda rule, cell: rule.init(job.theta0, cell))
-    )
-    each = seeds.evenly(len(keys), seeds.most(job, state) // job.n_lanes)
-
-    def group(keys: Array) -> Any:
-        return seeds.apart(each, run(job.select(lanes, each), Simulator(keys if each > 1 else keys[0])))
-
-    groups = jnp.pad(keys, ((0, -len(keys) % each), (0, 0))).reshape(-1, each, 2)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(keys)], jax.lax.map(group, groups))
 
 
 def _begin(job: Job, cursor: Cursor, sums: Total, before: Snapshot | None, shares: Shares | None) -> Carry:

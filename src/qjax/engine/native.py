@@ -40,12 +40,13 @@ def jit(function: Callable[..., Any], job: Job, **settings: Any) -> Any:
 
 @functools.cache
 def _jit(function: Callable[..., Any], short_rows: bool, **settings: Any) -> Any:
-    # Inside a native function XLA refuses whatever it hands to a library. The first option keeps reductions
-    # and matrix-vector products out of one; matrix products, scatters and sorts always go there. The second
-    # keeps each of a sweep's workers on its own core.
     options: dict[str, Any] = {
+        # Inside a native function XLA refuses whatever it hands to a library. This keeps reductions and
+        # matrix-vector products out of one; matrix products, scatters and sorts always go there.
         "xla_cpu_experimental_ynn_fusion_type": "",
+        # These keep each of a sweep's workers on its own core.
         "xla_cpu_multi_thread_eigen": False,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     }
     if short_rows:  # the default level unrolls a loop over one, and then cannot vectorise it
         options["xla_backend_optimization_level"] = 2

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from qjax.engine import lanes_last, native, sums
 from qjax.engine.job import Block, Job
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import SparseVector, take
+from qjax.indexing import take
+from qjax.problems.matrices import SparseVector
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Overwrite, Rule, Transition
 

@@ -13,7 +13,7 @@ from qjax import devices
 from qjax.engine import loops, measure, native, regression, seeds
 from qjax.engine.job import Job, Length
 from qjax.engine.loops import Carry
-from qjax.problems.matrices import put, take
+from qjax.indexing import put, take
 from qjax.pytrees import Array
 from qjax.sampling.draws import key_words
 from qjax.sampling.sources import Generator, Simulator, Source

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from qjax import checks, exact
 from qjax.engine import arguments, batching, loops, measure, references, seeds, terms
 from qjax.engine.derivatives import differentiable
 from qjax.engine.job import Job, Length
+from qjax.engine.outputs import Grid, Run
 from qjax.metrics import resolve as resolve_metrics
 from qjax.problems.problem import Problem, require_problem
 from qjax.pytrees import Array
@@ -21,67 +22,10 @@ from qjax.rules import catalogue
 from qjax.rules.protocol import Rule
 from qjax.sampling import paths
 from qjax.sampling.draws import key_words
-from qjax.sampling.sources import Path, Source
+from qjax.sampling.sources import Source
+from qjax.sampling.transitions import Path
 
 _HIDDEN_RUNS = 256  # assumed of a traced `solve`, which cannot tell how many a vmap makes of it
-
-
-@dataclasses.dataclass(frozen=True)
-class _Note:
-    """All notes are equal, so the results of two back ends have one structure and can be mapped together."""
-
-    backend: str | None = dataclasses.field(compare=False)
-
-
-class _Result:
-    """For a named tuple: `backend`, the one that ran, as an attribute that is no element and no leaf."""
-
-    backend: str | None = None
-
-    def __init_subclass__(cls: Any) -> None:
-        keys = list(map(jax.tree_util.GetAttrKey, cls._fields))
-        jax.tree_util.register_pytree_with_keys(
-            cls,
-            lambda result: (list(zip(keys, result, strict=True)), _Note(result.backend)),
-            lambda note, fields: cls(*fields)._by(note.backend),
-        )
-
-    def _by(self, backend: str | None) -> Self:
-        self.backend = backend
-        return self
-
-    def _replace(self, /, **fields: Any) -> Self:
-        return super()._replace(**fields)._by(self.backend)  # type: ignore[misc]
-
-
-class _Run(NamedTuple):
-    weights: Any  # [d]: θ̂_T, never clipped
-    weight_history: Any  # [T + 1, d]
-    q: Array  # [s, a]: the estimate Q̂_T, and -inf for a forbidden action
-    diverged: Array  # if true, `q` means nothing, even where clipping made it finite
-
-
-class Run(_Result, _Run):
-    """A named tuple of `weights`, `weight_history`, `q` and `diverged`. `backend` names the one that ran."""
-
-
-class _Grid(NamedTuple):
-    error: Array
-    E1: Array | None
-    E2: Array | None
-    E3: Array | None
-    E4: Array | None
-    diverged: Array
-    weights: Array
-    metrics: dict[str, Array]
-
-
-class Grid(_Result, _Grid):
-    """A named tuple of `error`, `E1`..`E4`, `diverged`, `weights` and `metrics`, with `backend` as in `Run`.
-
-    Each field is [seed, stepsize, gamma, K, t], with the rule's axes before K. `weights` ends in d, not t.
-    A term that is not defined for the rule is None.
-    """
 
 
 def solve(
@@ -117,8 +61,7 @@ def solve(
     stepsize = checks.scalar("stepsize", stepsize, arguments.stepsizes)
     K, T = checks.scalar("K", K, arguments.lengths), checks.count("T", T, 0, checks.MAX_T)
     rule = catalogue.resolve(rule, radius, schedule)
-    if swept := arguments.rule_axes(rule):
-        raise ValueError(f"{next(iter(swept))} is an Axis, but solve makes one run; use solve_grid or sweep")
+    arguments.require_one_run(rule, "solve_grid or sweep")
     runs = _HIDDEN_RUNS if checks.is_traced(problem, key, gamma, stepsize, K, rule, theta0) else 1
     job = arguments.build_job(problem, rule, stepsize[None, None], gamma[None], theta0, backend, K, runs)
     size = 2 * (T + 1) * job.n_weights * arguments.float_type().itemsize
@@ -219,7 +162,7 @@ class _GridSolver:
                 return records | {"weights": measure.flat_weights(last.weights)}
 
             def in_lanes(chosen: Array) -> measure.Record:
-                return loops.by_seed(job.select(chosen), keys, run)
+                return seeds.each(job.select(chosen), keys, run)
 
             if job.shares_paths:
                 return in_lanes(lanes)

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import SparseVector, put, take
+from qjax.indexing import put, take
+from qjax.problems.matrices import SparseVector
 from qjax.pytrees import Array
 from qjax.rules.protocol import Overwrite
 

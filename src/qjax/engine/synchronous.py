@@ -65,11 +65,8 @@ def solve(
         checks.count("steps", steps, 1, MAX_STEPS),
     )
     rule = resolve(rule, stepsize)
-    if swept := arguments.rule_axes(rule):
-        raise ValueError(f"{next(iter(swept))} is an Axis, but solve makes one run; use sweep")
-    stepsize = checks.scalar(
-        "stepsize", 1.0 if stepsize is None or callable(stepsize) else stepsize, arguments.stepsizes
-    )
+    arguments.require_one_run(rule, "sweep")
+    stepsize = checks.scalar("stepsize", stepsize if is_constant(stepsize) else 1.0, arguments.stepsizes)
     job = build_job(tabular(problem), rule, stepsize[None, None], gamma[None], q0, steps)
     at = checkpoints(np.array([steps]), per_decade)
     size = 2 * len(at) * job.n_weights * arguments.float_type().itemsize
@@ -80,8 +77,11 @@ def solve(
 
 
 def resolve(rule: Any, stepsize: Any) -> AsEngineRule:
-    schedule = stepsize if callable(stepsize) else None
-    return catalogue.resolve_synchronous(rule, schedule, constant=schedule is None and stepsize is not None)
+    return catalogue.resolve_synchronous(rule, arguments.split_schedule(stepsize)[1], is_constant(stepsize))
+
+
+def is_constant(stepsize: Any) -> bool:
+    return stepsize is not None and not callable(stepsize)
 
 
 def tabular(problem: Problem) -> Problem:

@@ -10,6 +10,7 @@ import numpy as np
 from qjax.analysis import reading
 from qjax.analysis.reading import Results
 from qjax.plot import canvas, legends, marks, seeds, selecting, text
+from qjax.results.tables import TIMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +64,7 @@ class Plane:
         if varying := [dim for dim in others if ds.sizes[dim] > 1]:
             raise ValueError(f"a map shows {x} and {y} alone; select a value of {reading.listed(varying)}")
         ds = selecting.only(ds, [name, "error", "diverged", "censored"]).squeeze(others)
-        ds = (ds if {x, y} & set(reading.TIMES) else selecting.at_end(ds)).compute()
+        ds = (ds if {x, y} & set(TIMES) else selecting.at_end(ds)).compute()
         numeric = [dim for dim in (x, y) if ds[dim].dtype.kind in "iuf"]
         self.ds = (ds.sortby(numeric) if numeric else ds).transpose(..., y, x)
         self.x, self.y = x, y

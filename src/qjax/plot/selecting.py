@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from qjax.analysis import reading, trees
+from qjax.results.tables import TIMES
 
 # The numbers of one variable that are loaded at a time.
 BLOCK = 2**20
@@ -139,8 +140,8 @@ def final_blocks(ds: xr.Dataset) -> Iterator[xr.Dataset]:
 def setting_of(ds: xr.Dataset) -> dict[str, Any]:
     """The coordinates that have been fixed, with the rule first and the checkpoint last."""
     fixed = {str(name): c.values.item() for name, c in ds.coords.items() if not c.ndim}
-    fixed |= {time: "last" for time in reading.TIMES if time in ds.coords and time not in (*fixed, *ds.dims)}
-    names = sorted(fixed.keys(), key=lambda name: (name != "rule", name in reading.TIMES))
+    fixed |= {time: "last" for time in TIMES if time in ds.coords and time not in (*fixed, *ds.dims)}
+    names = sorted(fixed.keys(), key=lambda name: (name != "rule", name in TIMES))
     # An axis that a rule lacks is NaN, which differs from itself.
     return {name: fixed[name] for name in names if name not in _BOOKKEEPING and fixed[name] == fixed[name]}
 
@@ -149,7 +150,7 @@ def settings(ds: xr.Dataset, dims: Sequence[str]) -> Iterator[dict[str, Any]]:
     """The labels of each combination along `dims`, with those that follow from them, such as a tuned one."""
     sizes = {dim: ds.sizes[dim] for dim in dims}
     along = [str(name) for name, c in ds.coords.items() if c.dims and set(c.dims) <= set(dims)]
-    names = [name for name in dict.fromkeys([*dims, *along]) if name not in (*_BOOKKEEPING, *reading.TIMES)]
+    names = [name for name in dict.fromkeys([*dims, *along]) if name not in (*_BOOKKEEPING, *TIMES)]
     labels = {name: ds[name].variable.set_dims(sizes).values.ravel().tolist() for name in names}
     for cell in range(math.prod(sizes.values())):
         yield {name: own[cell] for name, own in labels.items() if own[cell] == own[cell]}

@@ -11,6 +11,7 @@ import xarray as xr
 
 from qjax.analysis import reading
 from qjax.plot import canvas, legends, seeds, selecting, text
+from qjax.results.tables import TIMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,7 +62,7 @@ class Series:
         self.title = f"{shared} {shown * (len(loaded) < total)}".strip()
 
     def _load(self, ds: xr.Dataset, dim: str) -> xr.Dataset:
-        if dim not in reading.TIMES:
+        if dim not in TIMES:
             ds = selecting.at_end(ds)
         elif (ds[dim].diff(dim) > 0).all():
             count = int(selecting.ends(ds, dim).max()) + 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qjax.problems.matrices import pad_rows, padded_width, take
+from qjax.indexing import pad_rows, padded_width, take
 from qjax.pytrees import Array, pytree
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from qjax import checks
+from qjax.indexing import padded_width
 from qjax.problems import transitions
-from qjax.problems.matrices import Dense, Identity, Matrix, Sparse, padded_width
+from qjax.problems.matrices import Dense, Identity, Matrix, Sparse
 from qjax.problems.transitions import Transitions
 
 

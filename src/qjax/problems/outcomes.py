@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 from qjax import checks
+from qjax.indexing import pad_rows, padded_width
 from qjax.problems import transitions
 from qjax.problems.alias import AliasTable
-from qjax.problems.matrices import pad_rows, padded_width
 from qjax.problems.transitions import Transitions
 
 _SMALL_TABLE = 2**16

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from qjax.indexing import FEW_ROWS, take
 from qjax.options import Options
-from qjax.problems.matrices import FEW_ROWS, Matrix, SparseVector, as_array, take
+from qjax.problems.matrices import Matrix, SparseVector, as_array
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.sampling.schemes import Markov

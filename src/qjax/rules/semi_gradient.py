@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from qjax import checks
+from qjax.indexing import take
 from qjax.options import number
-from qjax.problems.matrices import SparseVector, as_array, take
+from qjax.problems.matrices import SparseVector, as_array
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Rule, Transition
 

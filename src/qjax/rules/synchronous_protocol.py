@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from qjax.indexing import over_actions
 from qjax.options import Options
-from qjax.problems.matrices import over_actions
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.rules import protocol

@@ -1,6 +1,6 @@
 """Paths of the behaviour policy."""
 
 from qjax.sampling.paths import sample
-from qjax.sampling.sources import Path
+from qjax.sampling.transitions import Path
 
 __all__ = ["Path", "sample"]

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 
 # From a state and one step's draws to the next state, and what to keep of the step.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks
-from qjax.problems.matrices import FEW_ROWS, padded_width
+from qjax.indexing import FEW_ROWS, padded_width
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.sampling.draws import Step, threefry, uniform

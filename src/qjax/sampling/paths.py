@@ -20,7 +20,8 @@ from qjax.sampling import chunks
 from qjax.sampling.draws import Step, key_words
 from qjax.sampling.every_pair import Draws, RandomPairs, reader
 from qjax.sampling.schemes import IID, EveryPair, FollowTarget, Markov, Sampling, require_scheme
-from qjax.sampling.sources import Cursor, Path, Replay, Simulator, Tables
+from qjax.sampling.sources import Cursor, Replay, Simulator, Tables
+from qjax.sampling.transitions import Path
 
 
 def sample(problem: Problem, key: Any, steps: int, sampling: Sampling | None = None) -> Path:

@@ -4,65 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from qjax.indexing import padded_width, put, take
 from qjax.problems.alias import AliasTable
-from qjax.problems.matrices import padded_width, put, take
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
 from qjax.sampling import chunks, walks
 from qjax.sampling.draws import Step, Stream, draw, uniform
 from qjax.sampling.every_pair import Draws, RandomPairs
+from qjax.sampling.transitions import Path, Transitions
 
 _POLICY_BITS = 30
 _PIECE, _LONGEST_PIECE = 128, 512
-_LONG_BLOCK = 2**12
-
-
-@pytree
-class Path:
-    """Transitions, each field of shape [steps]. After a terminating one, the next state is a restart.
-
-    It unpacks to its first five fields.
-    """
-
-    states: Array
-    actions: Array
-    rewards: Array
-    next_states: Array
-    terminated: Array
-    coins: Array = None  # uniform on [0, 1), for rules that randomise. Without them, those of key 0 are used.
-
-    def __iter__(self) -> Iterator[Array]:
-        return iter((self.states, self.actions, self.rewards, self.next_states, self.terminated))
-
-
-class Transitions(NamedTuple):
-    """A stretch of a path, as the back ends read it."""
-
-    pairs: Array  # s·A + a
-    rewards: Array
-    onward: Array  # the next state, or S where the episode ends
-    next_states: Array
-    coins: Array = None
-
-    @classmethod
-    def of(cls, path: Path, problem: Problem) -> Transitions:
-        onward = jnp.where(path.terminated, problem.n_states, path.next_states)
-        pairs = path.states * problem.n_actions + path.actions
-        return cls(pairs, path.rewards, onward, path.next_states, path.coins)
-
-    def as_path(self, problem: Problem) -> Path:
-        states, actions = (
-            x.astype(jnp.int32) for x in divmod(self.pairs.astype(jnp.uint32), problem.n_actions)
-        )
-        return Path(
-            states, actions, self.rewards, self.next_states, self.onward == problem.n_states, self.coins
-        )
 
 
 Walked = tuple[Array, Transitions]  # with the state that they end in
@@ -151,7 +109,7 @@ class Simulator:
         in_pieces = functools.partial(_in_pieces, piece, cursor.state, count, size, S * A)
         if tables.in_chunks or isinstance(count, int):
             state, block = piece(cursor.state, 0, size)
-        elif size > _LONG_BLOCK and walks.worth_overlapping(size, S) and not tables.states:
+        elif walks.worth_overlapping(size, S) and not tables.states:
             whole = functools.partial(walked, walks.overlapped, False, cursor.state, 0, size)
             state, block = jax.lax.cond((count == size) & ~problem.episodic, whole, in_pieces)
         else:

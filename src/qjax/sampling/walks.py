@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from qjax.problems.matrices import put, take
+from qjax.indexing import put, take
 from qjax.pytrees import Array
 from qjax.sampling.chunks import Move
 
 _STRANDS = 8
+_SHORTEST = 2**13  # only a large table comes in such blocks, and pushes the walk out of the cache
 
 
 def in_turn(move: Move, start: Array, draws: tuple[Array, ...], count: Array, states: int) -> Any:
@@ -24,7 +25,7 @@ def in_turn(move: Move, start: Array, draws: tuple[Array, ...], count: Array, st
 
 def worth_overlapping(size: int, states: int) -> bool:
     """Walks from two states on the same draws meet after about as many steps as there are states."""
-    return size >= 4 * _STRANDS * states
+    return size >= max(_SHORTEST, 4 * _STRANDS * states)
 
 
 def overlapped(move: Move, start: Array, draws: tuple[Array, ...], count: Array, states: int) -> Any:

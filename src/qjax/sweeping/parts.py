@@ -14,7 +14,7 @@ from qjax import checks
 from qjax.engine import arguments, parallel, seeds, slices
 from qjax.engine.job import Job
 from qjax.engine.seeds import evenly
-from qjax.problems.matrices import FEW_ROWS
+from qjax.indexing import FEW_ROWS
 
 _PART_BYTES = 2**26  # on a CPU; an accelerator gets 32 times that
 _STEP_BYTES = 64  # of a block on an accelerator: the draws, the path and the walks that find it

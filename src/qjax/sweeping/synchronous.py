@@ -52,7 +52,7 @@ def sweep(
     gamma = checks.distinct_axis("gamma", gamma, checks.discounts)
     ends = _steps(steps, gamma)
     shared = synchronous.checkpoints(ends, per_decade)
-    constants = tasks.NO_AXIS if stepsize is None or callable(stepsize) else stepsize
+    constants = stepsize if synchronous.is_constant(stepsize) else tasks.NO_AXIS
 
     def job(task: Task, n_seeds: int) -> Job:
         last = task.timeline.totals[0]

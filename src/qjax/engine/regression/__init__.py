@@ -13,7 +13,8 @@ from qjax.engine.job import BLOCK, Block, Job
 from qjax.engine.regression import long_rows, passes, tabular
 from qjax.engine.regression.steps import Steps
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import Dense, Identity, padded_width
+from qjax.indexing import padded_width
+from qjax.problems.matrices import Dense, Identity
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array
 from qjax.rules.frozen_target import FrozenTarget

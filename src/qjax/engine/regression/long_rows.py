@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from qjax.engine.job import Job
 from qjax.engine.regression.steps import Steps
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 
 

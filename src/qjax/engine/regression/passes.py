@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from qjax.engine import native
 from qjax.engine.job import BLOCK, Job
 from qjax.engine.regression.steps import Steps
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 
 _MOST_PAIRS = 1024

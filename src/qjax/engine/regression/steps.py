@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 
 

@@ -6,7 +6,7 @@ import jax
 
 from qjax.engine.regression.steps import Steps
 from qjax.engine.twofloat import Total
-from qjax.problems.matrices import take
+from qjax.indexing import take
 from qjax.pytrees import Array
 
 

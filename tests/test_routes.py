@@ -1,0 +1,122 @@
+"""Sizes at which the engine changes its way of working. Each must give what the plain way gives."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import plain_rules
+import pytest
+from oracles import assert_same_weights, random_mdp
+
+import qjax
+from qjax.sampling import walks
+from qjax.sweeping import parts
+
+KEY = jax.random.key(2)
+
+
+@pytest.mark.parametrize("meet", [True, False])
+def test_an_overlapped_walk_is_the_plain_one(meet):
+    rng = np.random.default_rng(0)
+    table = rng.integers(40, size=(40, 16)) if meet else (np.arange(40)[:, None] + np.arange(16)) % 40
+    draws, expected, state = rng.integers(16, size=1024), [], 7
+    for draw in draws:
+        expected.append(16 * state + draw)
+        state = table[state, draw]
+
+    def move(state, bits):
+        return jnp.asarray(table)[state, bits[0]], 16 * state + bits[0]
+
+    end, outcomes = walks.overlapped(move, jnp.int32(7), (jnp.asarray(draws),), 1024, 40)
+    assert (end, outcomes.tolist()) == (state, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("episodic", [False, True])
+def test_a_large_table_follows_its_path_through_long_blocks(episodic):
+    mdp, K = random_mdp(0, S=200, A=4, kind="tabular", rough=episodic), 2 * 8192 + 5
+    problem = mdp.problem
+    assert walks.worth_overlapping(8192, 200)
+    expected = oracles.frozen_target(mdp, qjax.sample(problem, KEY, 2 * K), 0.9, 0.1, K, 2, mdp.scale(0.9))
+    assert_same_weights(qjax.solve(problem, KEY, gamma=0.9, stepsize=0.1, K=K, T=2).weight_history, expected)
+
+
+def test_both_sizes_of_alias_cell_give_one_path():
+    narrow, wide = (qjax.problems.garnet(300, 2, branching) for branching in (3, 100))
+    padded = jax.tree.map(lambda leaf: leaf[0], qjax.problems.stack([narrow, wide]))
+    assert (narrow.moves.cells.shape[1], padded.moves.cells.shape[1]) == (3, 5)
+    np.testing.assert_array_equal(*(list(qjax.sample(problem, KEY, 300)) for problem in (narrow, padded)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "d", "lanes"), [("dense", 90, 1), ("dense", 90, 12), ("sparse", 120, 1)])
+def test_large_features_are_fetched_apart(kind, d, lanes):
+    mdp, stepsizes = random_mdp(1, S=150, A=5, d=d, kind=kind), np.linspace(0.3, 0.1, lanes)
+    problem, theta0, plain = mdp.problem, np.linspace(-1, 1, d), plain_rules
+    path, settings = qjax.sample(problem, KEY, 400), {"gamma": 0.8, "K": 200, "T": 2, "theta0": theta0}
+    for rule, expected in [
+        (qjax.rules.GreedyGQ(0.05), plain.greedy_gq(mdp, path, 0.8, 0.3, theta0, 200, 0.05)),
+        (qjax.rules.Target(warm_start=True), plain.frozen(mdp, path, 0.8, 0.3, theta0, 200, warm=True)),
+    ]:
+        grid = qjax.solve_grid(problem, KEY, stepsize=stepsizes, rule=rule, **settings)
+        assert_same_weights(grid.weights[0, 0, 0, 0], expected)
+
+
+def test_a_sweep_of_many_short_loops_measures_its_seeds_side_by_side(monkeypatch):
+    mdp, T, plans, plan = random_mdp(3), 1100, [], parts.plan
+    monkeypatch.setattr(parts, "plan", lambda *args: plans.append(plan(*args)) or plans[-1])
+    ds = qjax.sweep(mdp.problem, gamma=[0.5, 0.9], stepsize=0.1, K=2, T=T, seeds=5, workers=2, progress=False)
+    assert plans[0].layout == (3, 2, True)
+    for seed, gamma in (1, 0.9), (4, 0.5):
+        path, radius = qjax.sample(mdp.problem, jax.random.key(seed), 2 * T), mdp.scale(gamma)
+        history = oracles.frozen_target(mdp, path, gamma, 0.1, 2, T, radius)
+        run = ds.sel(seed=seed, gamma=gamma).squeeze()
+        assert_same_weights(run.weights, history[-1])
+        for name, expected in oracles.terms(mdp, history, gamma, 0.1, 2, radius).items():
+            np.testing.assert_allclose(run[name], expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.slow
+def test_nested_vmaps_over_more_keys_than_fit_side_by_side():
+    mdp, keys = random_mdp(4), jax.random.split(KEY, (7, 43))
+    problem = mdp.problem
+
+    def run(key):
+        return qjax.solve(problem, key, gamma=0.9, stepsize=0.1, K=5, T=3).weight_history
+
+    histories = jax.jit(jax.vmap(jax.vmap(run)))(keys)
+    for place in (0, 1), (3, 40), (6, 42):
+        path = qjax.sample(problem, keys[place], 15)
+        assert_same_weights(
+            histories[place], oracles.frozen_target(mdp, path, 0.9, 0.1, 5, 3, mdp.scale(0.9))
+        )
+
+
+def test_one_nan_in_a_large_table_is_divergence():
+    """JAX 0.10's library for large reductions drops it."""
+    problem = qjax.problems.garnet(2000, 5)
+
+    @jax.jit
+    def diverged(theta0):
+        return qjax.solve(problem, KEY, gamma=0.9, stepsize=0.1, K=1, T=0, theta0=theta0).diverged
+
+    assert diverged(jnp.zeros(10_000).at[5003].set(jnp.nan))
+    assert not diverged(jnp.zeros(10_000))
+
+
+@pytest.mark.slow
+def test_a_users_jit_that_first_names_solve_is_traced_once():
+    program = """
+import jax, qjax
+problem, traces = qjax.problems.two_state(), []
+@jax.jit
+def run(key):
+    traces.append(key)
+    return qjax.solve(problem, key, gamma=0.9, stepsize=0.1, K=5, T=2).weights
+run(jax.random.key(0)), run(jax.random.key(1))
+assert len(traces) == 1
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
