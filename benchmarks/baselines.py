@@ -62,9 +62,11 @@ SHAPES = {
     "one run": Workload(50, 4, 16, 1, 1, 1, 100_000, 5),
     "2 states, d = 1": Workload(2, 2, 1, 64, 3, 3, 50_000, 5),
     "d = 1,024": Workload(300, 4, 1024, 4, 3, 2, 10_000, 3),
+    "600 states, d = 32, 3 settings": Workload(600, 4, 32, 16, 3, 1, 50_000, 5),
     "tabular, one setting": Workload(100, 4, None, 64, 1, 1, 50_000, 5),
     "tabular, 64 settings": Workload(200, 4, None, 16, 8, 8, 25_000, 5),
     "K = 100, T = 500": Workload(50, 4, 16, 16, 4, 4, 100, 500),
+    "K = 10, T = 2,000": Workload(50, 4, 16, 16, 4, 4, 10, 2000),
     "K = 1, T = 10,000": Workload(50, 4, 16, 8, 4, 4, 1, 10_000),
     "10,000 seeds, K = 100": Workload(20, 3, 8, 10_000, 1, 1, 100, 10),
 }

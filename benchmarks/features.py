@@ -1,7 +1,4 @@
-"""Time what is done with a result: loading it, statistics, figures and the commands.
-
-Usage: python benchmarks/features.py
-"""
+"""Time what is done with a result: loading it, statistics, figures and the commands."""
 
 import contextlib
 import functools
@@ -49,7 +46,9 @@ def calls(folder: Path, size: dict) -> dict[str, Callable[[], object]]:
 
         return run
 
+    problem = qjax.problems.garnet(10 if size is SIZES["small"] else 1000, 4, features=16)
     found = {
+        "theory.bounds": functools.partial(qjax.theory.bounds, problem, **one, T=size["T"]),
         "load, and select a setting": lambda: qjax.load(stored).error.sel(one).values,
         "interval": functools.partial(analysis.interval, ds),
         "quantile": functools.partial(analysis.quantile, ds, 0.9),
@@ -75,6 +74,7 @@ def calls(folder: Path, size: dict) -> dict[str, Callable[[], object]]:
 
 def results() -> None:
     """Cold is a call's first time at that size, and warm is its second."""
+    plt.switch_backend("agg")
     times: dict[str, list[str]] = {}
     for size in SIZES.values():
         with tempfile.TemporaryDirectory() as folder:
@@ -84,8 +84,3 @@ def results() -> None:
     row = table("call", *(f"{size}, {state}" for size in SIZES for state in ("cold", "warm")))
     for name, cells in times.items():
         row(name, *cells, *[""] * (2 * len(SIZES) - len(cells)))
-
-
-if __name__ == "__main__":
-    plt.switch_backend("agg")
-    results()

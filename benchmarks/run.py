@@ -13,9 +13,11 @@ from pathlib import Path
 
 import jax
 import rule_baselines
+import sparse_baselines
 import synchronous_baselines
 from baselines import SHAPES, WORKLOADS, plain_jax, tuned_numba
-from timing import race, seconds, sweep, table, vmapped_solve
+from features import results
+from timing import race, ratio, seconds, solve_grid, sweep, table, vmapped_solve
 
 import qjax
 
@@ -34,18 +36,20 @@ def workloads() -> None:
 
 
 def shapes() -> None:
-    row = table("shape", "sweep / Numba", "sweep / plain JAX", "vmapped solve / plain JAX")
+    row = table("shape", "sweep / Numba", "sweep", "solve_grid", "vmapped solve")
     for name, w in SHAPES.items():
-        (plain, numba, swept, solved), _ = race(
-            plain_jax(w), tuned_numba(w), sweep(w), vmapped_solve(w), repeats=1
-        )
-        row(
-            name,
-            *(
-                f"{ratio:.2g}×" if ratio < 10 else f"{ratio:.0f}×"
-                for ratio in (numba / swept, plain / swept, plain / solved)
-            ),
-        )
+        calls = plain_jax(w), tuned_numba(w), sweep(w), solve_grid(w), vmapped_solve(w)
+        (plain, numba, *ours), _ = race(*calls, repeats=1)
+        row(name, ratio(numba, ours[0]), *(ratio(plain, t) for t in ours))
+
+
+def sparse() -> None:
+    row = table("shape", "sweep", "solve_grid", "vmapped solve")
+    for name, w in sparse_baselines.WORKLOADS.items():
+        made = sparse_baselines.problem(w)
+        calls = (call(w, made) for call in (sparse_baselines.plain_jax, sweep, solve_grid, vmapped_solve))
+        (plain, *ours), _ = race(*calls, repeats=1)
+        row(name, *(ratio(plain, t) for t in ours))
 
 
 def scaling() -> None:
@@ -97,6 +101,11 @@ def synchronous() -> None:
         row(
             name, w.n_gammas, w.seeds, f"{w.steps:,}", *rates, f"{warm[0] / warm[1]:.1f}×", f"{cold[1]:.1f} s"
         )
+    print()
+    row = table("workload", "vmapped solve / plain JAX")
+    for name, w in list(synchronous_baselines.WORKLOADS.items())[1:]:
+        w = dataclasses.replace(w, steps=w.steps // 10)
+        row(name, ratio(*race(w.plain_jax(), w.vmapped_solve(), repeats=1)[0]))
 
 
 def exact() -> None:
@@ -104,8 +113,10 @@ def exact() -> None:
 
     row = table("problem", "QuantEcon", "qjax", "ratio")
     for name in exact_baselines.CASES:
-        warm, _ = race(*exact_baselines.contestants(name), repeats=5, pause=0)
-        row(name, *(f"{1e3 * t:,.3g} ms" for t in warm), f"{warm[0] / warm[1]:.2g}×")
+        warm, _ = race(
+            *exact_baselines.contestants(name), repeats=101 if name.startswith("dense, 20") else 5, pause=0
+        )
+        row(name, *(f"{1e3 * t:,.3g} ms" for t in warm), ratio(*warm))
 
 
 def storage() -> None:
@@ -148,7 +159,8 @@ print(f"a small sweep, compilation included: {time.perf_counter() - start:.1f} s
             print(f"{name}: {seconds(call):.2f} s")
 
 
-PARTS = workloads, shapes, scaling, memory, rules, synchronous, exact, storage, workers, waiting
+PARTS = (workloads, shapes, sparse, scaling, memory, rules, synchronous, exact)
+PARTS += results, storage, workers, waiting
 
 if __name__ == "__main__":
     by_name = {part.__name__: part for part in PARTS}

@@ -1,8 +1,11 @@
-"""Synchronous Q-learning at the rate 1 / (1 + (1 − γ) t) in Numba, and the workloads to time it on."""
+"""Synchronous Q-learning at the rate 1 / (1 + (1 − γ) t) in Numba and plain JAX, and the workloads."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
+import jax.numpy as jnp
 import numba
 import numpy as np
 
@@ -86,6 +89,31 @@ class Workload:
             return lambda: synchronous_numba(cdf, *rest)
         cdf, successor = problem.probability[..., :5].cumsum(-1), problem.next_state[..., :5].copy()
         return lambda: sparse_numba(cdf, successor, *rest)
+
+    def plain_jax(self) -> Callable[[], object]:
+        """On a Garnet."""
+        problem = self.problem()
+        cdf, successor = jnp.cumsum(problem.probability[..., :4], -1), jnp.asarray(problem.next_state)
+        R = jnp.asarray(qjax.exact.Model(problem).reward)
+
+        def run(key, gamma):
+            def step(q, t):
+                drawn = (cdf < jax.random.uniform(jax.random.fold_in(key, t), (*R.shape, 1))).sum(-1)
+                after = jnp.take_along_axis(successor, drawn[..., None], -1)[..., 0]
+                return q + (R + gamma * q.max(1)[after] - q) / (1 + (1 - gamma) * t), None
+
+            return jax.lax.scan(step, jnp.zeros_like(R), jnp.arange(1, self.steps + 1))[0]
+
+        return self._vmapped(run)
+
+    def vmapped_solve(self) -> Callable[[], object]:
+        solve = functools.partial(qjax.synchronous.solve, self.problem(), steps=self.steps)
+        return self._vmapped(lambda key, gamma: solve(key, gamma=gamma).q)
+
+    def _vmapped(self, run: Callable) -> Callable[[], object]:
+        call = jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))
+        keys = jax.random.split(jax.random.key(0), self.seeds)
+        return lambda: jax.block_until_ready(call(keys, self.gammas))
 
 
 WORKLOADS = {

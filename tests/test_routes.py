@@ -88,11 +88,18 @@ def test_nested_vmaps_over_more_keys_than_fit_side_by_side():
         return qjax.solve(problem, key, gamma=0.9, stepsize=0.1, K=5, T=3).weight_history
 
     histories = jax.jit(jax.vmap(jax.vmap(run)))(keys)
+    assert jax.vmap(run)(keys[0, :0]).shape == (0, 4, 4)
     for place in (0, 1), (3, 40), (6, 42):
         path = qjax.sample(problem, keys[place], 15)
         assert_same_weights(
             histories[place], oracles.frozen_target(mdp, path, 0.9, 0.1, 5, 3, mdp.scale(0.9))
         )
+
+
+def test_a_metric_keeps_its_types_in_the_lanes():
+    metric = {"any": lambda e: (e.greedy >= 0) @ (e.greedy >= 0)}
+    grid = qjax.solve_grid(random_mdp(0).problem, KEY, gamma=0.9, stepsize=0.1, K=1, T=0, metrics=metric)
+    assert grid.metrics["any"].item() == 1
 
 
 def test_one_nan_in_a_large_table_is_divergence():

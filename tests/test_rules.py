@@ -49,6 +49,16 @@ def compare(mdp, rule, loop, theta0, settings=SETTINGS):
 
 
 @pytest.mark.parametrize(
+    "case", [case if case == "fitted" else pytest.param(case, marks=pytest.mark.slow) for case in CASES]
+)
+def test_seeds_side_by_side_share_nothing(case):
+    problem, keys, rule = random_mdp(3).problem, jax.random.split(KEY, 3), CASES[case][0]
+    grid = qjax.solve_grid(problem, keys, **SETTINGS | {"K": 20, "gamma": [0.5, GAMMA]}, rule=rule)
+    for key, weights in zip(keys, grid.weights[:, 0, 1, 0], strict=True):
+        assert_same_weights(weights, qjax.solve(problem, key, **SETTINGS | {"K": 20}, rule=rule).weights)
+
+
+@pytest.mark.parametrize(
     ("case", "kind"),
     [(case, "dense") for case in CASES]
     + [(case, "sparse") for case in ("semi_gradient", "greedy_gq", "fitted", "zhang")]

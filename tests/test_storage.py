@@ -250,6 +250,7 @@ def test_different_settings_are_refused_and_change_nothing(stored, changes, caus
         lambda x: {"stepsize": jax.jit(functools.partial(looked_up, jnp.full(9, 0.1 * x)))},
         lambda x: {"metrics": {"mine": "weight_norm" if x == 1 else "bellman_residual"}},
         lambda x: {"metrics": {"mine": lambda estimate: (np.full(3, x) * estimate.q).sum()}},
+        lambda x: {"metrics": {"mine": lambda e: e.norm(e.q if x == 1 else e.advantage)}},
     ],
 )
 @pytest.mark.slow

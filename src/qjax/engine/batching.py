@@ -20,8 +20,6 @@ from qjax.indexing import take
 from qjax.pytrees import Array
 from qjax.sampling.sources import Simulator, Source
 
-_MOST_LANES = 256
-
 
 def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
     """`run(job, source, K)`, whose results have the lanes last."""
@@ -38,9 +36,9 @@ def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
         def only(part: Any) -> bool:
             return sum(jax.tree.leaves(part)) == sum(jax.tree.leaves(mapped))
 
-        if only(mapped[0].lanes) and job.shares_paths and job.backend != "parallel":
+        if size and only(mapped[0].lanes) and job.shares_paths and job.backend != "parallel":
             results = in_lanes(size, mapped[0].lanes, job, (sources, K))
-        elif only(mapped[1]) and isinstance(sources, Simulator):
+        elif size and only(mapped[1]) and isinstance(sources, Simulator):
             results = call(job, Simulator(sources.key.reshape(-1, 2)), K)
             results = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), results)
         else:
@@ -52,7 +50,7 @@ def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
             return x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
 
         lanes = jax.tree.map(spread, job.lanes, mapped)
-        width = seeds.evenly(size, _MOST_LANES // lanes.gamma.shape[1])
+        width = seeds.evenly(size, seeds.MOST_LANES // lanes.gamma.shape[1])
 
         def grouped(x: Array) -> Array:
             return jnp.pad(x, ((0, -size % width), (0, 0)), "edge").reshape(-1, width * x.shape[1])

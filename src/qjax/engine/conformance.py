@@ -27,13 +27,17 @@ def traced(job: Job) -> tuple[str, list[Any]]:
     """The operations and constants of the rule's methods and the metrics: an edit to them changes these."""
 
     def everything(job: Job) -> Any:
+        reference: Any = job.reference
+
         def own(rule: Rule, cell: Cell) -> Any:
             policy = getattr(rule.sampling, "policy", lambda *_: None)
             schedule = rule.schedule and rule.schedule(cell.gamma)
-            table, theta = job.problem.behavior, rule.weights(rule.init(job.theta0, cell), cell)
-            estimate = Estimate(job.problem, cell.gamma, theta, *[*[table * cell.gamma] * 4, job.reference])
+            # Four distinct values, so that it shows which of them a metric reads.
+            q, optimal, advantage, fixed = (job.problem.behavior * cell.gamma for _ in range(4))
+            theta = rule.weights(rule.init(job.theta0, cell), cell)
+            estimate = Estimate(job.problem, cell.gamma, theta, q, optimal, advantage, fixed, reference)
             metrics = [metric(estimate) for _, metric in job.metrics]
-            return _exercise(rule, cell, job.theta0), schedule, policy(table, job.problem.allowed), metrics
+            return _exercise(rule, cell, job.theta0), schedule, policy(q, job.problem.allowed), metrics
 
         return job.per_lane(own)
 

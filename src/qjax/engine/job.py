@@ -123,7 +123,16 @@ class Job:
 
     def per_lane(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(rule, cell, *args)` in each lane. Arguments and results have the lanes last."""
-        return jax.vmap(self.in_lane(function), in_axes=-1, out_axes=-1, axis_name=LANES)(self.lanes, *args)
+        one_seed = jax.vmap(self.in_lane(function), -1, -1, axis_name=LANES)
+        if self.seeds == 1:
+            return one_seed(self.lanes, *args)
+        # `Cell.common` pools the named axis, which must hold one path.
+        split = jax.tree.map(
+            lambda x: x.reshape(*x.shape[:-1], self.n_lanes // self.seeds, self.seeds), (self.lanes, *args)
+        )
+        return jax.tree.map(
+            lambda x: x.reshape(*x.shape[:-2], self.n_lanes), jax.vmap(one_seed, -1, -1)(*split)
+        )
 
     def in_lane(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function(rule, cell, *args)` as a function of one lane's settings and `args`."""

@@ -79,7 +79,7 @@ def _apply(equation: JaxprEqn, inputs: list[Value], lanes: int, barrier: Any) ->
         return results if primitive.multiple_results else [results]
 
     arrays, mapped = [x.array for x in inputs], any(x.mapped for x in inputs)
-    if not mapped and primitive.name == "pmax":  # `Cell.common` of what is common already
+    if primitive.name == "pmax":  # `Cell.common`, which changes no value
         results = arrays
     elif not mapped:
         results = evaluate(*arrays)
@@ -102,6 +102,7 @@ def _apply(equation: JaxprEqn, inputs: list[Value], lanes: int, barrier: Any) ->
         primitive.name == "dot_general"
         and all(x.mapped and x.array.ndim == 2 for x in inputs)
         and params["dimension_numbers"][0][0]
+        and params["preferred_element_type"] == arrays[0].dtype == jnp.result_type(float)
     ):
         results = [jnp.sum(arrays[0] * arrays[1], 0)]
     else:

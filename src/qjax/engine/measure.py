@@ -75,14 +75,19 @@ def _metrics(job: Job, weights: Any, q: Array) -> Record:
         return {}
 
     def evaluate(rule: Rule, cell: Cell, weights: Any, tables: Any) -> Record:
-        estimate = Estimate(job.problem, cell.gamma, weights, *[*tables, reference])
+        estimate = Estimate(job.problem, cell.gamma, weights, reference=reference, **tables)
         values = {name: jnp.asarray(metric(estimate), float) for name, metric in job.metrics}
         for name, value in values.items():
             if value.shape:
                 raise ValueError(f"the metric {name} returned shape {value.shape}; it must return one number")
         return values
 
-    tables = q, reference.optimal, reference.advantage, job.lanes.fixed_point
+    tables = {
+        "q": q,
+        "optimal": reference.optimal,
+        "advantage": reference.advantage,
+        "fixed_point": job.lanes.fixed_point,
+    }
     tables = jax.tree.map(lambda x: x.reshape(*job.problem.allowed.shape, -1), tables)
     values = lanes_last.vmap(job.in_lane(evaluate), job.lanes, weights, tables)
     return {

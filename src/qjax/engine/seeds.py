@@ -18,7 +18,7 @@ from qjax.engine.job import Job
 from qjax.pytrees import Array
 from qjax.sampling.sources import Simulator
 
-_MOST_LANES = 256
+MOST_LANES = 256
 _CACHED = 2**16  # numbers, in the tables and states of all the lanes
 
 
@@ -42,7 +42,7 @@ def most(job: Job, state: Any) -> int:
     if not job.on_cpu or not job.shares_paths or job.differentiated or job.backend == "parallel":
         return 0
     numbers = job.problem.allowed.size + sum(leaf.size for leaf in jax.tree.leaves(state))
-    return min(_MOST_LANES, _CACHED // numbers)
+    return min(MOST_LANES, _CACHED // numbers)
 
 
 def evenly(total: int, most: int, multiple: int = 1) -> int:

@@ -15,7 +15,7 @@ from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
 from qjax.sampling.schemes import Markov
 
-LANES = "qjax_lanes"  # the name of the engine's vmapped axis
+LANES = "qjax_lanes"  # the name of the engine's vmapped axis over the cells of one seed
 
 
 @pytree
