@@ -26,6 +26,7 @@ SMALL = {"gamma": 0.9, "stepsize": 0.1, "K": 20, "T": 3}
         ("dense", {"d": 27}, "regression"),
         ("dense", {"S": 3, "A": 1400}, "regression"),  # more pairs than a block has steps
         ("sparse", {"d": 9}, "auto"),
+        ("sparse", {"d": 9}, "scan"),
         ("tabular", {}, "auto"),
     ],
 )
@@ -67,7 +68,9 @@ def long_inner_loop(phi, states, actions, rewards, stepsize):
     return theta
 
 
-@pytest.mark.parametrize(("kind", "backend"), [("dense", "auto"), ("dense", "scan"), ("tabular", "auto")])
+@pytest.mark.parametrize(
+    ("kind", "backend"), [("dense", "auto"), ("dense", "scan"), ("sparse", "auto"), ("tabular", "auto")]
+)
 def test_long_inner_loops_keep_their_precision(kind, backend):
     mdp, K = random_mdp(0, kind=kind), 2_000_003
     path = qjax.sample(mdp.problem, KEY, K)
@@ -223,7 +226,7 @@ PATH = qjax.Path(*np.zeros((5, 60)))
         ({"backend": "fast"}, "backend is 'fast'"),
         (
             {"backend": "regression", "rule": "semi_gradient"},
-            "needs dense or tabular features and a frozen-target rule",
+            "needs a frozen-target rule",
         ),
         ({"problem": "baird"}, "problem must be a qjax.Problem"),
         ({"problem": qjax.Problem.from_arrays([[[1]]], [[1e37]])}, "rescale the rewards"),

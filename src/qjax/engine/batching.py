@@ -1,8 +1,8 @@
 """What a user's `vmap` does to a run on a CPU.
 
 JAX would batch every operation of every step, which is many times slower there than the engine's own ways.
-Runs that differ only in γ or the stepsize become lanes, and share their path. Those that differ
-only in the key are measured side by side. Any others run in turn.
+Runs that differ only in γ or the stepsize become lanes, and share their path. Those that differ only in
+the key run side by side. Any others run in turn.
 """
 
 from __future__ import annotations
@@ -16,30 +16,32 @@ import jax.numpy as jnp
 
 from qjax.engine import seeds
 from qjax.engine.job import Job
-from qjax.indexing import take
 from qjax.pytrees import Array
-from qjax.sampling.sources import Simulator, Source
+from qjax.sampling.sources import Replay, Source
 
 
-def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
-    """`run(job, source, K)`, whose results have the lanes last."""
+def one_run(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
+    """`run(job, source, K)` for a job of one lane, without the last axis that its results have for lanes."""
+    if not job.on_cpu or job.differentiated:
+        return jax.tree.map(lambda x: x[..., 0], run(job, source, K))
+    keyed = not isinstance(source, Replay)
 
     @jax.custom_batching.custom_vmap
-    def call(job: Job, sources: Source, K: Any) -> Any:
-        """For a simulator, any number of keys. The results have those first."""
-        if isinstance(sources, Simulator):
-            return seeds.each(job, sources.key, lambda job, source: run(job, source, K))
+    def call(job: Job, sources: Any, K: Any) -> Any:
+        """`sources` has any number of keys, or one path. The results have those first."""
+        if keyed:
+            return seeds.each(job, sources, lambda job, source: run(job, source, K))
         return jax.tree.map(lambda x: x[None], run(job, sources, K))
 
     @call.def_vmap
-    def batched(size: int, mapped: list[Any], job: Job, sources: Source, K: Any) -> tuple[Any, Any]:
+    def batched(size: int, mapped: list[Any], job: Job, sources: Any, K: Any) -> tuple[Any, Any]:
         def only(part: Any) -> bool:
             return sum(jax.tree.leaves(part)) == sum(jax.tree.leaves(mapped))
 
         if size and only(mapped[0].lanes) and job.shares_paths and job.backend != "parallel":
             results = in_lanes(size, mapped[0].lanes, job, (sources, K))
-        elif size and only(mapped[1]) and isinstance(sources, Simulator):
-            results = call(job, Simulator(sources.key.reshape(-1, 2)), K)
+        elif size and only(mapped[1]) and keyed:
+            results = call(job, type(sources)(sources.key.reshape(-1, 2)), K)
             results = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), results)
         else:
             results = in_turn(mapped, (job, sources, K))
@@ -72,4 +74,5 @@ def by_lanes(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
             varying,
         )
 
-    return take(call(job, Simulator(source.key[None]) if isinstance(source, Simulator) else source, K), 0)
+    results = call(job, jax.tree.map(lambda key: key[None], source) if keyed else source, K)
+    return jax.tree.map(lambda x: x[0, ..., 0], results)

@@ -18,7 +18,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from qjax.engine.job import Job
 from qjax.engine.lanes_last import ELEMENTWISE
-from qjax.problems.matrices import Identity
+from qjax.problems.matrices import Dense
 
 _TESTED = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 # These run the loop as usual if it holds what they cannot compile. Earlier ones fail.
@@ -34,7 +34,7 @@ _PLAIN = ELEMENTWISE.union(
 
 def jit(function: Callable[..., Any], job: Job, **settings: Any) -> Any:
     """`jax.jit`, with the options that `call` needs. JAX takes them only at the top level."""
-    short_rows = job.backend == "regression" and isinstance(job.problem.features, Identity)
+    short_rows = job.backend == "regression" and not isinstance(job.problem.features, Dense)
     return _jit(function, short_rows, **settings)
 
 

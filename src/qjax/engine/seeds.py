@@ -1,11 +1,13 @@
 """Several seeds in one job, each in lanes of its own.
 
 Between inner loops a CPU spends longer on dispatching an operation than on a few lanes of it. So where the
-loops may be short, seeds are measured side by side, though each takes its steps alone.
+loops may be short, seeds are measured side by side, though each takes its steps alone. Synchronous
+seeds take their steps side by side too.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,34 +17,40 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.engine.job import Job
+from qjax.indexing import FEW_ROWS
 from qjax.pytrees import Array
-from qjax.sampling.sources import Simulator
+from qjax.sampling.sources import Generator, Simulator
 
 MOST_LANES = 256
 _CACHED = 2**16  # numbers, in the tables and states of all the lanes
+_SYNCHRONOUS_LANES, _SYNCHRONOUS_SEEDS = 64, 16  # worth filling at any size; the fewest that pay
 
 
-def each(job: Job, keys: Array, run: Callable[[Job, Simulator], Any]) -> Any:
-    """`run` for each key. Its results have the lanes last, and gain the seeds as a first axis."""
-    lanes = np.arange(job.n_lanes)
+def each(job: Job, sources: Simulator | Generator, run: Callable[[Job, Any], Any]) -> Any:
+    """`run` for each key of `sources`. Its results have the lanes last, and gain the seeds first."""
+    lanes, keys, source = np.arange(job.n_lanes), sources.key, type(sources)
     if not job.on_cpu:
-        return jax.vmap(lambda key: run(job.select(lanes), Simulator(key)))(keys)
-    state = jax.eval_shape(job.select(lanes[:1]).first_state) if len(keys) > 1 else None
-    size = evenly(len(keys), most(job, state) // job.n_lanes)
+        return jax.vmap(functools.partial(run, job.select(lanes)))(sources)
+    state = jax.eval_shape(job.select(lanes[:1]).first_state)
+    size = side_by_side(job, state, lambda most: evenly(len(keys), most // job.n_lanes))
 
     def group(keys: Array) -> Any:
-        return apart(size, run(job.select(lanes, size), Simulator(keys if size > 1 else keys[0])))
+        return apart(size, run(job.select(lanes, size), source(keys if size > 1 else keys[0])))
 
     groups = jnp.pad(keys, ((0, -len(keys) % size), (0, 0))).reshape(-1, size, 2)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(keys)], jax.lax.map(group, groups))
 
 
-def most(job: Job, state: Any) -> int:
-    """The lanes that are worth filling with seeds, or 0. `state` is that of one run."""
-    if not job.on_cpu or not job.shares_paths or job.differentiated or job.backend == "parallel":
-        return 0
+def side_by_side(job: Job, state: Any, seeds_in: Callable[[int], int]) -> int:
+    """How many seeds a CPU should run at once, if it can put `seeds_in(lanes)`. `state` is one run's."""
+    if not job.shares_paths or job.differentiated or job.backend == "parallel":
+        return 1
     numbers = job.problem.allowed.size + sum(leaf.size for leaf in jax.tree.leaves(state))
-    return min(MOST_LANES, _CACHED // numbers)
+    lanes = min(MOST_LANES, _CACHED // numbers)
+    if not job.synchronous:
+        return seeds_in(lanes)
+    seeds = seeds_in(max(lanes, _SYNCHRONOUS_LANES))
+    return seeds if seeds >= _SYNCHRONOUS_SEEDS and job.problem.probability.shape[-1] <= FEW_ROWS else 1
 
 
 def evenly(total: int, most: int, multiple: int = 1) -> int:

@@ -22,7 +22,7 @@ from qjax.rules import catalogue
 from qjax.rules.protocol import Rule
 from qjax.sampling import paths
 from qjax.sampling.draws import key_words
-from qjax.sampling.sources import Source
+from qjax.sampling.sources import Simulator, Source
 from qjax.sampling.transitions import Path
 
 _HIDDEN_RUNS = 256  # assumed of a traced `solve`, which cannot tell how many a vmap makes of it
@@ -137,16 +137,10 @@ def _solve(job: Job, source: Source, K: Length | int, T: int) -> Run:
         last, history = loops.run(job, source, K, T, lambda snapshot: snapshot.weights)
         return last.weights, history, job.estimate(measure.tabulate(job, last.weights)), last.diverged
 
-    results = (
-        batching.by_lanes(run, job, source, K)
-        if job.on_cpu and not job.differentiated
-        else run(job, source, K)
-    )
-    weights, history, q, diverged = jax.tree.map(lambda x: x[..., 0], results)
+    weights, history, q, diverged = batching.one_run(run, job, source, K)
     allowed = job.problem.allowed
-    return Run(weights, history, jnp.where(allowed, q.reshape(allowed.shape), -jnp.inf), diverged)._by(
-        job.backend
-    )
+    q = jnp.where(allowed, q.reshape(allowed.shape), -jnp.inf)
+    return Run(weights, history, q, diverged)._by(job.backend)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +156,7 @@ class _GridSolver:
                 return records | {"weights": measure.flat_weights(last.weights)}
 
             def in_lanes(chosen: Array) -> measure.Record:
-                return seeds.each(job.select(chosen), keys, run)
+                return seeds.each(job.select(chosen), Simulator(keys), run)
 
             if job.shares_paths:
                 return in_lanes(lanes)

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax import checks
-from qjax.engine import arguments, loops
+from qjax import checks, devices
+from qjax.engine import arguments, batching, loops
 from qjax.engine.derivatives import differentiable
 from qjax.engine.job import Job, Length
 from qjax.engine.loops import Carry
@@ -128,6 +128,13 @@ def _factors(schedule: Any, k: Array, gamma: Array) -> Array:
 
 
 def _solve(job: Job, source: Generator, lengths: Length | tuple[int, ...], _: int) -> tuple[Array, Array]:
+    with jax.default_matmul_precision(devices.matmul_precision()):
+        history, diverged = batching.one_run(_run, job, source, lengths)
+    allowed = job.problem.allowed
+    return jnp.where(allowed, history.reshape(-1, *allowed.shape), -jnp.inf), diverged
+
+
+def _run(job: Job, source: Generator, lengths: Length | tuple[int, ...]) -> tuple[Array, Array]:
     stretches: Any
     kept: Any
     if isinstance(lengths, Length):
@@ -150,6 +157,4 @@ def _solve(job: Job, source: Generator, lengths: Length | tuple[int, ...], _: in
     last, history = jax.lax.scan(
         stretch if isinstance(lengths, Length) else jax.checkpoint(stretch), first, stretches
     )
-    allowed = job.problem.allowed
-    history = jnp.concatenate([first.latest.weights[None], history[kept]]).reshape(-1, *allowed.shape)
-    return jnp.where(allowed, history, -jnp.inf), last.latest.diverged[0]
+    return jnp.concatenate([first.latest.weights[None], history[kept]]), last.latest.diverged

@@ -14,7 +14,6 @@ from qjax import checks
 from qjax.engine import arguments, parallel, seeds, slices
 from qjax.engine.job import Job
 from qjax.engine.seeds import evenly
-from qjax.indexing import FEW_ROWS
 
 _PART_BYTES = 2**26  # on a CPU; an accelerator gets 32 times that
 _STEP_BYTES = 64  # of a block on an accelerator: the draws, the path and the walks that find it
@@ -23,9 +22,6 @@ _CPU_SLOTS = 32
 _SLOTS_BYTES = 2**21  # every slot is set up, used or not
 # Seeds side by side compile anew for each number of them. That pays for many inner loops, if they are short.
 _MANY_LOOPS, _SHORT_LOOP = 2048, 8192
-_FEWEST_TOGETHER = 16
-_CPU_RUNS = 256  # of a synchronous part, if their state is within _CACHED_BYTES
-_CACHED_BYTES = 2**18
 
 
 class Layout(NamedTuple):
@@ -93,7 +89,8 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
     shapes = slices.one_run(job)
     carry, record = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in shapes)
     number, T = arguments.float_type().itemsize, lengths.shape[1]
-    lane_bytes = 4 * carry + 8 * job.problem.allowed.size * number + (2 * slices.most_loops(T) + T) * record
+    records = slices.most_loops(T) * record  # of one slice
+    lane_bytes = 4 * carry + 8 * job.problem.allowed.size * number + 2 * records + T * record
     if job.backend == "parallel":
         lane_bytes += parallel.lane_size(job) * number
 
@@ -108,20 +105,14 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
     if not job.on_cpu:  # every slot's block of the path is held at once
         slots = equal_parts(runs * lane_bytes // (width * lane_bytes + _STEP_BYTES * job.block))
         return Plan(Layout(slots, width, False), 0)
-    if job.synchronous:
-        lanes = max(_CPU_LANES, min(_CPU_RUNS, _CACHED_BYTES // carry))
-        fewest, pays = _FEWEST_TOGETHER, job.problem.probability.shape[-1] <= FEW_ROWS
-    else:
-        lanes = seeds.most(job, shapes[0].carries.state.value)
-        fewest, pays = 2, n_seeds * lengths.size >= _MANY_LOOPS and lengths[:, 0].mean() < _SHORT_LOOP
-    if pays and (together := equal_parts(min(runs, lanes) // width)) >= fewest:
+    state = shapes[0].carries.state.value
+    together = seeds.side_by_side(job, state, lambda lanes: equal_parts(min(runs, lanes) // width))
+    many_short = n_seeds * lengths.size >= _MANY_LOOPS and lengths[:, 0].mean() < _SHORT_LOOP
+    if together > 1 and (job.synchronous or many_short):
         chosen = Plan(Layout(together, width, True), 0)
     else:
-        slots = max(
-            1,
-            min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + slices.most_loops(T) * record) * width)),
-        )
-        chosen = Plan(Layout(slots, width, False), workers)
+        slots = min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + records) * width))
+        chosen = Plan(Layout(max(1, slots), width, False), workers)
     size = min(workers, n_seeds * job.n_lanes) * chosen.layout.slots * width * lane_bytes
     checks.fits_in_memory(f"running the rule {job.rule.name}", size, "use fewer features or workers")
     return chosen

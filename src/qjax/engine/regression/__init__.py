@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from qjax.engine import scan
 from qjax.engine.job import BLOCK, Block, Job
-from qjax.engine.regression import long_rows, passes, tabular
+from qjax.engine.regression import few_rows, long_rows, passes
 from qjax.engine.regression.steps import Steps
 from qjax.engine.twofloat import Total
 from qjax.indexing import padded_width
@@ -28,9 +28,7 @@ def in_family(rule: Rule) -> bool:
 
 
 def refusal(problem: Problem, rule: Rule) -> str | None:
-    if isinstance(problem.features, Dense | Identity) and in_family(rule):
-        return None
-    return "dense or tabular features and a frozen-target rule"
+    return None if in_family(rule) else "a frozen-target rule"
 
 
 def laid_out(job: Job, *_: Any) -> Job:
@@ -62,7 +60,7 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
         state.value.shape,
         _along_rows(job),
     )
-    too_large = isinstance(matrix, Identity) and d > job.block  # a pass over it would outweigh the steps
+    too_large = not isinstance(matrix, Dense) and d > job.block  # a pass over it would outweigh the steps
     # Unasked, XLA makes one native function of the scan's small step, but not of a pass.
     too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native or along_rows)
     if too_large or too_narrow:
@@ -77,7 +75,7 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
         count=block.count,
     )
     if not isinstance(matrix, Dense):
-        return tabular.run(state, steps)
+        return few_rows.run(matrix, state, steps)
     features, loop = matrix.entries, long_rows if along_rows else passes
     if len(features) > BLOCK:
         features, steps = features.at[steps.rows].get(mode="clip"), steps._replace(rows=jnp.arange(BLOCK))
