@@ -23,7 +23,7 @@ from qjax.problems.matrices import Dense
 _TESTED = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 # These run the loop as usual if it holds what they cannot compile. Earlier ones fail.
 FORGIVING = _TESTED and jax.__version_info__ >= (0, 12, 2)
-_LARGE = 2**18  # bytes
+_LARGE = 2**16  # numbers: 256 KiB
 
 _PLAIN = ELEMENTWISE.union(
     """argmax broadcast_in_dim clamp concatenate cond dynamic_slice dynamic_update_slice gather iota jit pad
@@ -33,7 +33,7 @@ _PLAIN = ELEMENTWISE.union(
 
 
 def jit(function: Callable[..., Any], job: Job, **settings: Any) -> Any:
-    """`jax.jit`, with the options that `call` needs. JAX takes them only at the top level."""
+    """`jax.jit`, with options for `call`. JAX takes them only at the top level."""
     short_rows = job.backend == "regression" and not isinstance(job.problem.features, Dense)
     return _jit(function, short_rows, **settings)
 
@@ -54,7 +54,7 @@ def _jit(function: Callable[..., Any], short_rows: bool, **settings: Any) -> Any
 
 
 def call(loop: Callable[[], Any], enabled: bool) -> Any:
-    """`loop()`, as one native function if `enabled`: only inside `jit`."""
+    """`loop()`, as one native function if `enabled`: inside this module's `jit`, or any if FORGIVING."""
     if not (enabled and _TESTED):
         return loop()
     traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
@@ -73,14 +73,13 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def shuns(enabled: bool, *operands: Any) -> bool:
-    """Whether, within a `call`, an operation that reads any one of these pytrees needs a `call` of its own.
+def shuns(enabled: bool, operands: Any) -> bool:
+    """Whether, within a `call`, an operation that reads this pytree's arrays needs a `call` of its own.
 
     A forgiving XLA would rather use threads, at a microsecond a step, where it finds more than eight
     operations in a row, two of them independent and with large operands. A call counts as one.
     """
-    sizes = (sum(4 * np.size(x) for x in jax.tree.leaves(tree)) for tree in operands)
-    return enabled and FORGIVING and max(sizes) >= _LARGE
+    return enabled and FORGIVING and sum(map(np.size, jax.tree.leaves(operands))) >= _LARGE
 
 
 def _is_plain(equation: JaxprEqn) -> bool:

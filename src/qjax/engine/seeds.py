@@ -42,7 +42,7 @@ def each(job: Job, sources: Simulator | Generator, run: Callable[[Job, Any], Any
 
 
 def side_by_side(job: Job, state: Any, seeds_in: Callable[[int], int]) -> int:
-    """How many seeds a CPU should run at once, if it can put `seeds_in(lanes)`. `state` is one run's."""
+    """How many seeds a CPU should run at once, given how many fit in some lanes. `state` is one run's."""
     if not job.shares_paths or job.differentiated or job.backend == "parallel":
         return 1
     numbers = job.problem.allowed.size + sum(leaf.size for leaf in jax.tree.leaves(state))

@@ -54,12 +54,8 @@ def _along_rows(job: Job) -> bool:
 
 def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     """The state after a block."""
-    matrix, path, (d, lanes), along_rows = (
-        job.problem.features,
-        block.path,
-        state.value.shape,
-        _along_rows(job),
-    )
+    matrix, path, (d, lanes) = job.problem.features, block.path, state.value.shape
+    along_rows = _along_rows(job)
     too_large = not isinstance(matrix, Dense) and d > job.block  # a pass over it would outweigh the steps
     # Unasked, XLA makes one native function of the scan's small step, but not of a pass.
     too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native or along_rows)

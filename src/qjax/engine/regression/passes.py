@@ -57,23 +57,22 @@ def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
     def residuals(n: Array, offset: Array) -> list[Array]:
         """For each step of pass n, target − φ·θ before the pass."""
         own = [take(rows, k) for k in places(n)]
+        fitted = products(own, functools.partial(take, offset))
         return [
-            take(steps.rewards, k) + steps.bootstrap(k) - take(start, row) - fitted
-            for k, row, fitted in zip(
-                places(n), own, products(own, functools.partial(take, offset)), strict=True
-            )
+            take(steps.rewards, k) + steps.bootstrap(k) - take(start, row) - fit
+            for k, row, fit in zip(places(n), own, fitted, strict=True)
         ]
 
     def look(n: Array, offset: Array) -> list[Any]:
+        """What `apply` needs, but for overlaps that it can look up."""
         pieces = lambda: residuals(n, offset), lambda: overlaps(n) if gram is None else []
         return nested(lambda: list(map(nested, pieces)))
 
     def apply(n: Array, seen: list[Any], offset: Array) -> Array:
         moves: list[Array] = []
-        for i, (k, residual, earlier) in enumerate(
-            zip(places(n), seen[0], seen[1] or overlaps(n), strict=True)
-        ):
-            for overlap, move in zip(earlier, moves, strict=True):
+        earlier = seen[1] or overlaps(n)
+        for i, (k, residual) in enumerate(zip(places(n), seen[0], strict=True)):
+            for overlap, move in zip(earlier[i], moves, strict=True):
                 residual -= overlap * move
             moves.append(jnp.where(n * together + i < count, steps.stepsize(k), 0) * residual)
             offset += take(features, take(rows, k))[:, None] * moves[i]
