@@ -169,9 +169,12 @@ def test_a_users_rule_sweeps_and_passes_the_battery():
 
 def test_the_battery_names_each_fault():
     class Careless(rules.Rule):
+        def restart(self, state, values, cell):
+            return state, cell.common(cell.stepsize)
+
         def step(self, state, frozen, x, cell):
             best = (cell.problem.features @ state).reshape(cell.problem.allowed.shape)[x.next_state].max()
-            gain = cell.common(cell.stepsize) * (1 if isinstance(x.phi, jax.Array) else 2)
+            gain = frozen * (1 if isinstance(x.phi, jax.Array) else 2)
             return (state + gain * (x.reward + cell.gamma * best - x.phi @ state) * x.phi) - state
 
     with pytest.raises(AssertionError) as faults:

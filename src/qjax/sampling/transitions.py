@@ -40,7 +40,9 @@ class Transitions(NamedTuple):
 
     @classmethod
     def of(cls, path: Path, problem: Problem) -> Transitions:
-        onward = jnp.where(path.terminated, problem.n_states, path.next_states)
+        # A traced path has not been checked, and a state out of range must not pass for an episode's end.
+        S, after = problem.n_states, path.next_states.astype(jnp.uint32)
+        onward = jnp.where(path.terminated, S, jnp.minimum(after, S - 1)).astype(jnp.int32)
         pairs = path.states * problem.n_actions + path.actions
         return cls(pairs, path.rewards, onward, path.next_states, path.coins)
 
