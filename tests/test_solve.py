@@ -243,6 +243,7 @@ def test_bad_arguments_are_refused_before_compiling(arguments, message, compilat
 
 
 @pytest.mark.parametrize(("kind", "d", "gammas"), [("dense", 50, 2), ("dense", 3, 300), ("tabular", 0, 3)])
+@pytest.mark.slow
 def test_a_vmap_over_keys_and_settings_gives_each_its_own_run(kind, d, gammas):
     """On a CPU the settings become lanes, in groups, and the keys run side by side."""
     mdp, keys = oracles.random_mdp(2, d=d, kind=kind), jax.random.split(jax.random.key(1), 2)
