@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -41,6 +42,13 @@ def over_actions(table: Array, counted: Array, otherwise: float) -> Array:
         return jnp.where(counted, table, otherwise).max(1)
     columns = (jnp.where(counted[:, a], table[:, a], otherwise) for a in range(table.shape[1]))
     return functools.reduce(jnp.maximum, columns)
+
+
+def fold_actions(larger: Callable[[Array, Array], Array], table: Array) -> Array:
+    """max_a table[s, a, ...], by `larger`."""
+    if table.shape[1] > 2 * FEW_ROWS:
+        return jax.lax.reduce(table, -np.inf, larger, (1,))
+    return functools.reduce(larger, (table[:, a] for a in range(table.shape[1])))
 
 
 def padded_width(needed: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from typing import Any
 
@@ -41,6 +42,10 @@ def traced(job: Job) -> tuple[str, list[Any]]:
 
         return job.per_lane(own)
 
+    # The text lists every array of the job, so the engine's own are left out.
+    job = dataclasses.replace(
+        job, reference=job.reference and dataclasses.replace(job.reference, shortcuts=None)
+    )
     # No variable's shape, which a wider problem on the same axis changes, and not the device's precision.
     program = jax.make_jaxpr(everything)(job.select(np.zeros(1, int)))
     return re.sub(r"0x[0-9a-f]+|:\w+\[[\d,]*\]|HIGHEST|DEFAULT|\s", "", str(program)), _constants(program)

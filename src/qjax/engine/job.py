@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.exact import Reference
-from qjax.indexing import over_actions
+from qjax.indexing import fold_actions, over_actions
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
 from qjax.rules.protocol import LANES, Cell, Rule
@@ -87,6 +87,11 @@ class Job:
         return len(self.lanes.gamma)
 
     @property
+    def n_settings(self) -> int:
+        """The lanes of one seed."""
+        return self.n_lanes // self.seeds
+
+    @property
     def n_weights(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.theta0))
 
@@ -128,7 +133,7 @@ class Job:
             return one_seed(self.lanes, *args)
         # `Cell.common` pools the named axis, which must hold one path.
         split = jax.tree.map(
-            lambda x: x.reshape(*x.shape[:-1], self.n_lanes // self.seeds, self.seeds), (self.lanes, *args)
+            lambda x: x.reshape(*x.shape[:-1], self.n_settings, self.seeds), (self.lanes, *args)
         )
         return jax.tree.map(
             lambda x: x.reshape(*x.shape[:-2], self.n_lanes), jax.vmap(one_seed, -1, -1)(*split)
@@ -170,8 +175,11 @@ class Job:
 
     def norm(self, table: Array) -> Array:
         """The largest absolute value over active pairs, with NaN as +inf."""
+
+        def larger(a: Array, b: Array) -> Array:  # one instruction, where `maximum` takes four to keep a NaN
+            return jnp.where(a > b, a, b)
+
         active = self.problem.active
-        size = jnp.where(active.reshape(-1, 1), jnp.abs(table), 0).reshape(*active.shape, -1)
-        # Over the actions first, which XLA vectorises. A plain `max` can drop a NaN on JAX 0.10.
-        size = jax.lax.reduce(size, 0.0, lambda a, b: jnp.maximum(a, jnp.abs(b)), (1,))
-        return jnp.where(jnp.isnan(size), jnp.inf, size).max(0)
+        size, ceiling = jnp.abs(table).reshape(*active.shape, -1), jnp.where(active, jnp.inf, 0)[:, :, None]
+        size = fold_actions(larger, jnp.where(size < ceiling, size, ceiling))
+        return jax.lax.reduce(size, 0.0, larger, (0,))

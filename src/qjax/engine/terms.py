@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from qjax.engine.contraction import Shares
 from qjax.engine.job import Job
+from qjax.exact import Reference
 from qjax.exact.projection import Projection
+from qjax.exact.shortcuts import Shortcuts
+from qjax.problems.matrices import Identity
 from qjax.pytrees import Array
 from qjax.rules.catalogue import without_terms
 
@@ -21,19 +23,18 @@ def measured(job: Job) -> bool:
 
 def mode_stepsizes(job: Job) -> Array:
     """αλ as [mode, lane]."""
-    return _projection(job).eigenvalues[:, None] * job.lanes.stepsize
+    return _tables(job)[1].eigenvalues[:, None] * job.lanes.stepsize
 
 
 @functools.partial(jax.jit, static_argnames="T")
 def value_iteration_error(job: Job, T: int) -> Array:
     """E1 as [t, lane]. Iterating on Q − Q* keeps its relative accuracy however small it gets."""
-    reference = job.reference
-    assert reference is not None
+    reference, _, shortcuts = _tables(job)
     start = jnp.broadcast_to((job.problem.features @ job.theta0)[:, None], reference.optimal.shape)
 
     def iterate(gap: Array, _: None) -> tuple[Array, Array]:
-        values = job.state_values(gap + reference.advantage)
-        return job.lanes.gamma * (reference.transition @ values), job.norm(gap)
+        targets = job.lanes.gamma * job.state_values(gap + reference.advantage)
+        return shortcuts.expected(reference.transition, targets), job.norm(gap)
 
     return jax.lax.scan(iterate, job.estimate(start) - reference.optimal, length=T + 1)[1]
 
@@ -43,35 +44,39 @@ def increments(job: Job, weights: Array, values: Array, after: Array, shares: Sh
 
     Its target had `weights` and the state values `values`, and it ended at the table `after`.
     """
-    assert job.reference is not None
-    projection, rule = _projection(job), job.rule
-    backup = job.reference.reward[:, None] + job.lanes.gamma * (job.reference.transition @ values)  # H(Q̂)
-    left, reached = shares
-
-    def modes(table: Array) -> Array:
-        return jnp.where(projection.eigenvalues[:, None] > 0, projection.dual @ table, 0)
-
-    def table(share: Any, modes: Array) -> Array:
-        return projection.basis @ (share * modes)
-
-    solution = modes(backup)  # θ*
-    if getattr(rule, "warm_start", False):
-        before = job.problem.features @ weights
-        start = modes(before)
-        unreachable = jnp.where(
-            projection.smallest > 0, 0, before - table(1, start)
-        )  # no sample moves this part
-        early, noise = (
-            unreachable - table(left, solution - start),
-            after - before - table(reached, solution - start),
-        )
+    (reference, projection, shortcuts), targets = _tables(job), job.lanes.gamma * values
+    backup = reference.reward[:, None] + shortcuts.expected(reference.transition, targets)  # H(Q̂)
+    if shortcuts.transition is None:
+        way = projection.modes(backup)  # from the loop's start to θ*
     else:
-        early, noise = table(left, solution), after - table(reached, solution)
-    projected = jnp.where(projection.complete, backup, table(1, solution))
-    return jnp.stack([job.norm(gap) for gap in (early, noise, job.estimate(projected) - backup)])
+        way = shortcuts.reward[:, None] + shortcuts.transition @ targets
+    start: Array = 0
+    unreachable: Array = 0
+    if getattr(job.rule, "warm_start", False):
+        before = job.problem.features @ weights
+        modes = projection.modes(before)
+        way, start, after = way - modes, projection.basis @ modes, after - before
+        unreachable = jnp.where(projection.smallest > 0, 0, before - start)  # no sample moves this part
+    whole, ahead, behind = _split(projection, way, shares)
+    projected = jnp.where(projection.complete, backup, start + whole)
+    gaps = unreachable - ahead, after - behind, job.estimate(projected) - backup
+    return jnp.stack([job.norm(gap) for gap in gaps])
 
 
-def _projection(job: Job) -> Projection:
+def _split(projection: Projection, way: Array, shares: Shares) -> tuple[Array, Array, Array]:
+    """As tables: the modes `way`, the part that a noise-free loop has left, and the part it has reached."""
+    if isinstance(projection.basis, Identity):
+        return way, shares.left * way, shares.reached * way
+    # The parts add up to the whole, which saves a product. A difference would lose the digits of a share
+    # that is small in every mode, so the product is spent on that one.
+    barely = jnp.abs(shares.reached).max(0) < 0.5
+    whole = projection.basis @ way
+    part = projection.basis @ (jnp.where(barely, shares.reached, shares.left) * way)
+    return whole, jnp.where(barely, whole - part, part), jnp.where(barely, part, whole - part)
+
+
+def _tables(job: Job) -> tuple[Reference, Projection, Shortcuts]:
     assert job.reference is not None
     assert job.reference.projection is not None
-    return job.reference.projection
+    assert job.reference.shortcuts is not None
+    return job.reference, job.reference.projection, job.reference.shortcuts

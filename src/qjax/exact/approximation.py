@@ -46,8 +46,7 @@ def _corners(model: Model, P: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.
 
     # A corner needs P[s'] > 0, so a row has no more corners than successors.
     rows = Sparse.from_scipy(P, max(1, np.diff(P.indptr).max()))
-    basis, dual = model.projection.on_host()
-    basis, modes = basis[active], dual @ model.transition
+    basis, (mode_reward, modes) = model.projection.basis.to_host()[active], model.projected_backup
     if not sp.issparse(basis) and basis.size * P.shape[1] > MAX_WORK:
         raise TooCostly(
             f"E_approx needs every entry of ΠP, and {len(basis):,} pairs × {P.shape[1]:,} states × "
@@ -69,4 +68,4 @@ def _corners(model: Model, P: sp.csr_array) -> tuple[np.ndarray, np.ndarray, np.
     first_slope = total - 2 * np.maximum(on_support, 0).sum(1)
     slopes = np.column_stack([first_slope, bends]).cumsum(1)
     norms = np.column_stack([mass, slopes * np.diff(corners)]).cumsum(1)
-    return corners, norms, basis @ (dual @ model.reward.ravel())
+    return corners, norms, basis @ mode_reward

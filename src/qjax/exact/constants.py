@@ -12,6 +12,7 @@ from qjax import checks
 from qjax.exact.linear import TooCostly
 from qjax.exact.model import Model
 from qjax.exact.projection import Projection
+from qjax.exact.shortcuts import Shortcuts
 from qjax.problems.matrices import Dense, Matrix, Sparse
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree
@@ -29,6 +30,7 @@ class Reference:
     transition: Matrix  # [pair, s'], without the outcomes that end an episode
     signature: dict[str, Array]
     projection: Projection | None  # None where it is too costly: E1–E4 are then not measured
+    shortcuts: Shortcuts | None  # likewise
 
     def select(self, columns: Array) -> Reference:
         """The reference for these of its discounts."""
@@ -62,13 +64,15 @@ def reference(problem: Problem | Model, gamma: Any) -> Reference:
     with contextlib.suppress(TooCostly):
         projection = model.projection
     P, width = model.transition, model.problem.probability.shape[-1]
+    transition = Dense(P.toarray()) if 8 * width >= P.shape[1] else Sparse.from_scipy(P, width)
     return Reference(
         gamma=gammas,
         optimal=by_pair(optimal),
         advantage=by_pair(optimal - optimal.max(1, keepdims=True)),
         reward=model.reward.ravel(),
         law=model.law,
-        transition=Dense(P.toarray()) if 8 * width >= P.shape[1] else Sparse.from_scipy(P, width),
+        transition=transition,
         signature=signature(model.problem),
         projection=projection,
+        shortcuts=Shortcuts.build(model, transition) if projection else None,
     )

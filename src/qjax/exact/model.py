@@ -126,6 +126,12 @@ class Model:
         return Projection.build(self.problem.features, self.law, self.active.ravel())
 
     @cached_property
+    def projected_backup(self) -> tuple[np.ndarray, np.ndarray | sp.csr_array]:
+        """The projection's modes of R, and those of P as [mode, s']."""
+        dual = self.projection.on_host()[1]
+        return dual @ self.reward.ravel(), dual @ (self.transition if sp.issparse(dual) else self._rows)
+
+    @cached_property
     def feature_scale(self) -> float:
         """c = max(1, the largest ‖φ‖₁)."""
         return max(1.0, float(abs(self.problem.features.to_host()).sum(1)[self.active.ravel()].max()))

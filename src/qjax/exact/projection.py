@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
@@ -16,13 +17,13 @@ MAX_ENTRIES = 2**26  # pairs × features
 
 @pytree
 class Projection:
-    """Π = basis · dual, in the eigenvectors of G = ΦᵀDΦ.
+    """Π = basis · dual, in the eigenvectors of G = ΦᵀDΦ. The dual is basisᵀD.
 
     The basis is orthonormal under D, so float32 can apply Π however ill-conditioned G is.
     """
 
     basis: Matrix  # [pair, mode]
-    dual: Matrix  # [mode, pair]
+    weights: Array  # [pair]: the diagonal of D. None for tabular features, whose modes are the pairs.
     eigenvalues: Array  # [mode]; a mode with eigenvalue 0 is outside the span
     smallest: Array  # λ
     complete: Array  # whether Π leaves every function of the active pairs unchanged
@@ -33,7 +34,7 @@ class Projection:
         if isinstance(features, Identity):
             eigenvalues = _without_noise(weights)
             smallest = eigenvalues[active].min()
-            return cls(features, features, eigenvalues, np.array(smallest), np.array(smallest > 0))
+            return cls(features, None, eigenvalues, np.array(smallest), np.array(smallest > 0))
         pairs, d = len(weights), features.columns
         if d > MAX_FEATURES or pairs * d > MAX_ENTRIES:
             raise TooCostly(
@@ -47,11 +48,20 @@ class Projection:
         spanned = eigenvalues > 0
         basis = phi @ (vectors * spanned / np.sqrt(np.where(spanned, eigenvalues, 1)))
         complete = np.array(spanned.sum() == active.sum())
-        return cls(Dense(basis), Dense(basis.T * weights), eigenvalues, np.array(eigenvalues[0]), complete)
+        return cls(Dense(basis), weights, eigenvalues, np.array(eigenvalues[0]), complete)
+
+    def modes(self, table: Array) -> Array:
+        """dual · table[pair, lane], in JAX."""
+        if isinstance(self.basis, Dense):
+            return Dense(self.basis.entries.T) @ (self.weights[:, None] * table)
+        return jnp.where(self.eigenvalues[:, None] > 0, table, 0)
 
     def on_host(self) -> tuple[Array, Array]:
-        """Π as two float64 factors, dense or sparse."""
-        return self.basis.to_host(), sp.diags_array(1.0 * (self.eigenvalues > 0)) @ self.dual.to_host()
+        """The basis and the dual in float64, dense or sparse."""
+        basis = self.basis.to_host()
+        if self.weights is None:
+            return basis, sp.diags_array(1.0 * (self.eigenvalues > 0), format="csr")
+        return basis, (basis * self.weights[:, None]).T
 
 
 def _without_noise(eigenvalues: np.ndarray) -> np.ndarray:

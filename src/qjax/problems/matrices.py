@@ -138,14 +138,16 @@ class Sparse(_SparseRows):
         return self.index.shape[-1]
 
     def __matmul__(self, x: Array) -> Array:
-        # One stored column at a time, so that nothing of size rows × width × lanes exists.
-        def add(total: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
-            index, value = entry
+        def term(index: Array, value: Array) -> Array:
             rows = jnp.asarray(x).at[index.astype(jnp.uint32)].get(mode="promise_in_bounds")
-            return total + value.reshape(-1, *[1] * (x.ndim - 1)) * rows, None
+            return value.reshape(-1, *[1] * (x.ndim - 1)) * rows
 
+        if self.width <= FEW_ROWS:
+            return sum(term(self.index[:, i], self.value[:, i]) for i in range(self.width))
+        # One stored column at a time, so that nothing of size rows × width × lanes exists.
         zero = jnp.zeros((len(self.index), *x.shape[1:]), jnp.result_type(x, self.value))
-        return jax.lax.scan(add, zero, (self.index.T, self.value.T), unroll=4)[0]
+        entries = self.index.T, self.value.T
+        return jax.lax.scan(lambda total, entry: (total + term(*entry), None), zero, entries, unroll=4)[0]
 
     def row(self, index: Array) -> SparseVector:
         return SparseVector(take(self.index, index), take(self.value, index), self.columns)

@@ -89,7 +89,7 @@ def least_squares(model: Model, ridge: float = 0.0, law: np.ndarray | None = Non
     inverse = np.divide(1, eigenvalues + ridge, out=np.zeros_like(eigenvalues), where=eigenvalues > 0)
     if isinstance(features, Identity):
         return sp.diags_array(eigenvalues * inverse, format="csr")
-    dual = projection.dual.to_host()
+    dual = projection.on_host()[1]
     return (features.to_host().T @ dual.T * inverse) @ dual
 
 
