@@ -17,11 +17,15 @@ class Backend(NamedTuple):
     run_block: Callable[[Job, Total, Any, Block], Total]
     refusal: Callable[[Problem, Rule], str | None] = lambda *_: None  # what it needs, if it cannot run these
     laid_out: Callable[..., Job] = lambda job, *_: job  # given the last three arguments of `choose`
+    # Whether, with this state, a CPU's vectors hold several lanes.
+    along_lanes: Callable[[Job, Any], bool] = lambda *_: False
 
 
 BACKENDS = {
-    "scan": Backend(scan.run_block),
-    "regression": Backend(regression.run_block, regression.refusal, regression.laid_out),
+    "scan": Backend(scan.run_block, along_lanes=scan.along_lanes),
+    "regression": Backend(
+        regression.run_block, regression.refusal, regression.laid_out, regression.along_lanes
+    ),
     "parallel": Backend(parallel.run_block, parallel.refusal, parallel.laid_out),
     "kernel": Backend(kernel.run_block, kernel.refusal),  # never "auto": it has not run on a GPU
 }

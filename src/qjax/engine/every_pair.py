@@ -42,7 +42,7 @@ def run_block(job: Job, state: Total, frozen: None, block: Block) -> Total:
 
     def side_by_side(k: Array) -> tuple[Callable[..., Draw], list[Array]]:
         """The seeds take turns along the lanes, and each one's draws are made once."""
-        outcome, settings = outcomes(k), job.n_lanes // job.seeds
+        outcome, settings = outcomes(k), job.n_settings
         if settings > 1:
             outcome = stage(functools.partial(jnp.repeat, outcome[:, None], settings, 1))
         by_lane = [outcome.reshape(*problem.allowed.shape, -1), jnp.tile(draws.coins(k), settings)]

@@ -22,6 +22,7 @@ from qjax.sampling.sources import Cursor, Source
 # Takes `body(n, count, size, carry)` over some blocks of an inner loop, from a first carry to the last.
 Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]
 Moving = tuple[Cursor, Total]  # the part of the carry that steps change
+_VECTOR = 8  # lanes
 
 
 class Carry(NamedTuple):
@@ -83,18 +84,7 @@ def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
         rates = job.rates(n * float(job.block), size)
         return product.times(terms.mode_stepsizes(job), rates, count, at_once=job.backend == "parallel")
 
-    def one_seed(n: Array, moving: Moving) -> Moving:
-        return put(moving, n, _learn(alone, blocks, *take((source, frozen, moving), n)))
-
-    if _in_turn(job):
-        alone = job.select(np.arange(0, job.n_lanes, job.seeds))
-        state, frozen = seeds.apart(job.seeds, (carry.state, carry.frozen))
-        cursor, state = native.call(
-            lambda: jax.lax.fori_loop(0, job.seeds, one_seed, (carry.cursor, state)), job.native
-        )
-        state = seeds.together(state)
-    else:
-        cursor, state = native.call(lambda: _learn(job, blocks, source, carry.frozen, carry[:2]), job.native)
+    cursor, state = _steps(job, blocks, source, carry)
     return carry._replace(
         cursor=cursor, state=state, product=carry.product and blocks(contract, carry.product)
     )
@@ -103,6 +93,32 @@ def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
 def _in_turn(job: Job) -> bool:
     """Whether it has several seeds, which take their steps one after another."""
     return job.seeds > 1 and not job.synchronous
+
+
+def _steps(job: Job, blocks: Blocks, source: Source, carry: Carry) -> Moving:
+    """`_learn` for each seed, as one native function."""
+    own, state, frozen = job.n_settings, carry.state, carry.frozen
+    # Lanes left over from whole vectors take longer than a vector, so the last is repeated to fill one.
+    fills = job.on_cpu and not job.differentiated and own > 2 and backends.of(job).along_lanes(job, state)
+    settings = np.arange(own + fills * (-own % _VECTOR)).clip(max=own - 1)
+    if _in_turn(job):
+        state, frozen = seeds.apart(job.seeds, (state, frozen))
+    if len(settings) > own:
+        state, frozen = jax.tree.map(lambda x: x[..., settings], (state, frozen))
+    alone = job if job.synchronous else job.select(settings * job.seeds)
+
+    def one_seed(n: Array, moving: Moving) -> Moving:
+        return put(moving, n, _learn(alone, blocks, *take((source, frozen, moving), n)))
+
+    def all_seeds() -> Moving:
+        if _in_turn(job):
+            return jax.lax.fori_loop(0, job.seeds, one_seed, (carry.cursor, state))
+        return _learn(alone, blocks, source, frozen, (carry.cursor, state))
+
+    cursor, after = native.call(all_seeds, job.native)
+    if len(settings) > own:
+        after = jax.tree.map(lambda x: x[..., :own], after)
+    return cursor, seeds.together(after) if _in_turn(job) else after
 
 
 def _learn(job: Job, blocks: Blocks, source: Source, frozen: Any, moving: Moving) -> Moving:

@@ -34,7 +34,11 @@ _PLAIN = ELEMENTWISE.union(
 
 def jit(function: Callable[..., Any], job: Job, **settings: Any) -> Any:
     """`jax.jit`, with options for `call`. JAX takes them only at the top level."""
-    short_rows = job.backend == "regression" and not isinstance(job.problem.features, Dense)
+    # The default level unrolls a short loop over lanes, and then cannot vectorise it.
+    if job.backend == "regression":
+        short_rows = job.n_settings <= 8 or not isinstance(job.problem.features, Dense)
+    else:
+        short_rows = 2 < job.n_settings <= 32 and not job.synchronous
     return _jit(function, short_rows, **settings)
 
 
@@ -48,7 +52,7 @@ def _jit(function: Callable[..., Any], short_rows: bool, **settings: Any) -> Any
         "xla_cpu_multi_thread_eigen": False,
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     }
-    if short_rows:  # the default level unrolls a loop over one, and then cannot vectorise it
+    if short_rows:
         options["xla_backend_optimization_level"] = 2
     return jax.jit(function, compiler_options=options if _TESTED else None, **settings)
 

@@ -13,9 +13,14 @@ from qjax.engine import lanes_last, native, sums
 from qjax.engine.job import Block, Job
 from qjax.engine.twofloat import Total
 from qjax.indexing import take
-from qjax.problems.matrices import SparseVector
+from qjax.problems.matrices import Dense, SparseVector
 from qjax.pytrees import Array
 from qjax.rules.protocol import Cell, Overwrite, Rule, Transition
+
+
+def along_lanes(job: Job, state: Any) -> bool:
+    """Matrices in the state go to operations that take one lane at a time."""
+    return isinstance(job.problem.features, Dense) and all(x.ndim <= 2 for x in jax.tree.leaves(state))
 
 
 def run_block(job: Job, state: Total, frozen: Any, block: Block) -> Total:

@@ -46,10 +46,14 @@ def prepared(job: Job) -> Job:
     return dataclasses.replace(job, gram=passes.inner_products(matrix.entries))
 
 
+def along_lanes(job: Job, state: Any) -> bool:
+    return isinstance(job.problem.features, Dense) and not _along_rows(job)
+
+
 def _along_rows(job: Job) -> bool:
     """XLA vectorises one axis of a loop, so that should be the longer."""
-    d, lanes = job.problem.n_features, job.n_lanes // job.seeds
-    return d >= 48 and (lanes < 8 or d >= 8 * lanes)
+    d, lanes = job.problem.n_features, job.n_settings
+    return d > passes.UNROLLED and (lanes < 8 or d >= 8 * lanes)
 
 
 def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:

@@ -22,7 +22,7 @@ from qjax.pytrees import Array
 
 _MOST_PAIRS = 1024
 _CHUNK = 8  # terms of a long sum in one turn of its loop
-_UNROLLED = 32  # a sum up to this long needs no loop
+UNROLLED = 48  # a sum up to this long needs no loop
 
 
 def inner_products(features: Array) -> Array | None:
@@ -96,7 +96,7 @@ def _sums(n: int, terms: Callable[[Array], list[Array]]) -> list[Array]:
     def chunk(first: Array, size: int) -> list[Array]:
         return [_sum(column) for column in zip(*(terms(first + i) for i in range(size)), strict=True)]
 
-    if n <= _UNROLLED:
+    if n <= UNROLLED:
         return chunk(0, n)
     head = n % _CHUNK or _CHUNK
 
