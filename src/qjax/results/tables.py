@@ -130,7 +130,9 @@ class _Runs(xr.backends.BackendArray):
         shape = [len(each) for each in chosen if each.ndim]
         chosen = list(map(np.atleast_1d, chosen))
         wanted, within = self.source[np.ix_(*chosen[: self.source.ndim])].ravel(), chosen[self.source.ndim :]
-        out = np.full((len(wanted), *map(len, within)), np.nan if self.dtype.kind == "f" else 0, self.dtype)
+        out = np.empty((len(wanted), *map(len, within)), self.dtype)
+        blank = np.nan if self.dtype.kind == "f" else 0
+        out[wanted < 0] = blank
         order = wanted.argsort()
         edges = wanted[order].searchsorted(self.starts)
         for i in np.flatnonzero(np.diff(edges)).tolist():
@@ -143,6 +145,8 @@ class _Runs(xr.backends.BackendArray):
                     table,
                     within,
                 )
+            else:
+                out[into] = blank
         return out.reshape(shape)
 
     def _within(self, values: np.ndarray, table: Table, within: list[np.ndarray]) -> np.ndarray:

@@ -24,7 +24,7 @@ from qjax.sampling.draws import is_key
 from qjax.sweeping.parts import Layout, Part
 
 _SLICE_SECONDS = 0.2
-_SMALL = 2**12  # entries
+_SMALL = 2**15  # entries
 _ALL_BLOCKS = 2**31 - 1
 _using_lapack = threading.Lock()
 
