@@ -20,9 +20,18 @@ from qjax.pytrees import Array
 from qjax.sampling.sources import Replay, Source
 
 
+def in_turn(job: Job, run: Callable[..., Any]) -> Callable[..., Any]:
+    """`run`, for which a vmap is a loop."""
+    return jax.custom_batching.sequential_vmap(run) if _batches_itself(job) else run
+
+
+def _batches_itself(job: Job) -> bool:
+    return job.on_cpu and not job.differentiated
+
+
 def one_run(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
     """`run(job, source, K)` for a job of one lane, without the last axis that its results have for lanes."""
-    if not job.on_cpu or job.differentiated:
+    if not _batches_itself(job):
         return jax.tree.map(lambda x: x[..., 0], run(job, source, K))
     keyed = not isinstance(source, Replay)
 
@@ -44,7 +53,7 @@ def one_run(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
             results = call(job, type(sources)(sources.key.reshape(-1, 2)), K)
             results = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), results)
         else:
-            results = in_turn(mapped, (job, sources, K))
+            results = one_by_one(mapped, (job, sources, K))
         return results, jax.tree.map(lambda _: True, results)
 
     def in_lanes(size: int, mapped: Any, job: Job, args: Any) -> Any:
@@ -66,7 +75,7 @@ def one_run(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
 
         return jax.tree.map(ungrouped, jax.lax.map(group, jax.tree.map(grouped, lanes)))
 
-    def in_turn(mapped: list[Any], inputs: tuple[Any, ...]) -> Any:
+    def one_by_one(mapped: list[Any], inputs: tuple[Any, ...]) -> Any:
         leaves, structure = jax.tree.flatten(inputs)
         varying = {i: leaves[i] for i, has_axis in enumerate(jax.tree.leaves(mapped)) if has_axis}
         return jax.lax.map(

@@ -6,7 +6,6 @@ differentiated run is traced again through the scan back end, with K fixed unles
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -48,11 +47,10 @@ def _forward(solver: Callable[..., Any], fixed: Any, T: int, inputs: Inputs) -> 
     job, source, K = inputs
     length = Length.of(K if fixed is None else np.array(fixed), job.block)
     # Inside the user's jit or scan an operation gives a tracer, even on constants.
-    if not job.on_cpu or checks.is_traced(inputs, jax.lax.optimization_barrier(0)):
-        job = dataclasses.replace(job, native=job.on_cpu and native.FORGIVING)
-        return _nested(solver, job, source, length, T)
-    job = dataclasses.replace(job, native=True)
-    return native.jit(_run, job, static_argnums=(0, 4))(solver, job, source, length, T)
+    on_top = job.on_cpu and not checks.is_traced(inputs, jax.lax.optimization_barrier(0))
+    job = native.requested(job, in_own_jit=on_top)
+    run = native.jit(_run, job, static_argnums=(0, 4)) if on_top else _nested
+    return run(solver, job, source, length, T)
 
 
 def _forward_jvp(solver: Callable[..., Any], fixed: Any, T: int, primals: Any, tangents: Any) -> Any:

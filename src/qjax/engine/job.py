@@ -75,7 +75,7 @@ class Job:
     metrics: tuple[tuple[str, Callable[..., Array]], ...] = static()
     backend: str = static()
     on_cpu: bool = static()
-    native: bool = static(False)  # whether inner loops may ask XLA for one native function
+    native: float = static(0)  # the longest reduction that a native function may hold; 0 asks for none
     seeds: int = static(1)  # side by side: each setting has this many lanes in a row
     block: int = static(BLOCK)  # the steps in a block, which depend on the back end
     alike: int = static(1)  # for the parallel back end: this many lanes in a row have one stepsize

@@ -19,9 +19,9 @@ from qjax.rules.protocol import LANES
 
 # `native` trusts these too: add only what XLA compiles without a library.
 ELEMENTWISE = frozenset(
-    """abs add add_any and convert_element_type div eq exp ge gt integer_pow le log lt max min mul ne neg
-    not or pow rem select_n shift_left shift_right_arithmetic
-    shift_right_logical sign sqrt square sub tanh xor""".split()
+    """abs add add_any and ceil convert_element_type cos div eq exp expm1 floor ge gt integer_pow is_finite le
+    log log1p logistic lt max min mul ne neg not or pow rem rsqrt select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin sqrt square sub tanh xor""".split()
 )
 
 

@@ -7,7 +7,9 @@ where it is known to be safe. Results never depend on it.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,14 +24,26 @@ from qjax.problems.matrices import Dense
 
 _TESTED = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 # These run the loop as usual if it holds what they cannot compile. Earlier ones fail.
-FORGIVING = _TESTED and jax.__version_info__ >= (0, 12, 2)
+_FORGIVING = _TESTED and jax.__version_info__ >= (0, 12, 2)
 _LARGE = 2**16  # numbers: 256 KiB
 
 _PLAIN = ELEMENTWISE.union(
-    """argmax broadcast_in_dim clamp concatenate cond dynamic_slice dynamic_update_slice gather iota jit pad
-    reduce_max reduce_or reduce_sum reshape round scan slice squeeze stack tile transpose unstack
+    """argmax argmin broadcast_in_dim clamp concatenate cond dynamic_slice dynamic_update_slice gather iota
+    jit pad reduce_and reduce_or reshape round scan slice squeeze stack tile transpose unstack
     while""".split()
 )
+_REDUCTIONS = frozenset("dot_general reduce_max reduce_min reduce_sum".split())
+_SHORT_REDUCTION = 4095  # numbers. Unless told otherwise, XLA hands a longer one to a library.
+
+
+def requested(job: Job, in_own_jit: bool) -> Job:
+    """The job, asking for what is safe inside this module's `jit`, or else inside a user's."""
+    if not (job.on_cpu and _TESTED):
+        return job
+    if in_own_jit or _FORGIVING:
+        return dataclasses.replace(job, native=math.inf)
+    # With several devices, a user's sharding could put transfers in a loop.
+    return dataclasses.replace(job, native=_SHORT_REDUCTION) if jax.device_count() == 1 else job
 
 
 def jit(function: Callable[..., Any], job: Job, **settings: Any) -> Any:
@@ -57,16 +71,16 @@ def _jit(function: Callable[..., Any], short_rows: bool, **settings: Any) -> Any
     return jax.jit(function, compiler_options=options if _TESTED else None, **settings)
 
 
-def call(loop: Callable[[], Any], enabled: bool) -> Any:
-    """`loop()`, as one native function if `enabled`: inside this module's `jit`, or any if FORGIVING."""
-    if not (enabled and _TESTED):
+def call(loop: Callable[[], Any], limit: float) -> Any:
+    """`loop()`, as one native function if a job's `native` limit allows. No vmap may reach it."""
+    if not limit:
         return loop()
     traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
 
     def run(captured: list[Any]) -> tuple[list[Any], list[Any]]:
         return jax.core.eval_jaxpr(traced.jaxpr, captured), captured
 
-    if traced.out_avals and all(map(_is_plain, equations(traced.jaxpr))):
+    if traced.out_avals and all(_is_plain(each, limit) for each in equations(traced.jaxpr)):
         # JAX 0.10 aborts if XLA leaves an operand of the call unused. So each is also returned, and the
         # barriers keep XLA from replacing it by a constant or dropping that result.
         outputs = jax.jit(run)(jax.lax.optimization_barrier(traced.consts))
@@ -77,23 +91,30 @@ def call(loop: Callable[[], Any], enabled: bool) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def shuns(enabled: bool, operands: Any) -> bool:
+def shuns(job: Job, operands: Any) -> bool:
     """Whether, within a `call`, an operation that reads this pytree's arrays needs a `call` of its own.
 
     A forgiving XLA would rather use threads, at a microsecond a step, where it finds more than eight
     operations in a row, two of them independent and with large operands. A call counts as one.
     """
-    return enabled and FORGIVING and sum(map(np.size, jax.tree.leaves(operands))) >= _LARGE
+    return job.native > 0 and _FORGIVING and sum(map(np.size, jax.tree.leaves(operands))) >= _LARGE
 
 
-def _is_plain(equation: JaxprEqn) -> bool:
-    if equation.primitive.name == "dot_general":
-        return min(ranks(equation)) == 1 and max(ranks(equation)) <= 2
-    return equation.primitive.name in _PLAIN
+def _is_plain(equation: JaxprEqn, limit: float) -> bool:
+    name = equation.primitive.name
+    if name == "dot_general" and (min(ranks(equation)) != 1 or max(ranks(equation)) > 2):
+        return False
+    if name in _REDUCTIONS:
+        return all(math.prod(shape) <= limit for shape in _shapes(equation))
+    return name in _PLAIN
 
 
 def ranks(equation: JaxprEqn) -> list[int]:
-    return [getattr(operand.aval, "ndim", 0) for operand in equation.invars]
+    return list(map(len, _shapes(equation)))
+
+
+def _shapes(equation: JaxprEqn) -> list[tuple[int, ...]]:
+    return [getattr(operand.aval, "shape", ()) for operand in equation.invars]
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -148,6 +149,9 @@ class _GridSolver:
     shape: tuple[int, ...]  # of the lanes
 
     def __call__(self, job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
+        return batching.in_turn(job, functools.partial(self._run, T=T))(job, keys, Ks)
+
+    def _run(self, job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
         lanes, keys = np.arange(job.n_lanes), keys.reshape(-1, 2)
 
         def all_seeds(K: Length | int) -> measure.Record:

@@ -139,7 +139,7 @@ class Stepper:
 
     def _select(self, layout: Layout, lanes: bytes, device: Any) -> Job:
         if device not in self._shared:
-            self._shared[device] = _placed(dataclasses.replace(self.job, native=self.job.on_cpu))
+            self._shared[device] = _placed(native.requested(self.job, in_own_jit=True))
         return _with_lanes(self.job, self._shared[device], np.frombuffer(lanes, np.int64), layout)
 
 

@@ -39,7 +39,8 @@ def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
     gram, rows, zero = job.gram, steps.rows, jnp.zeros((features.shape[1], job.n_lanes))
     together = 4 if gram is not None and job.n_lanes < 16 else 3
     count = jnp.asarray(steps.count, jnp.uint32)
-    nested = functools.partial(native.call, enabled=native.shuns(job.native, [features, start, zero, steps]))
+    apart = native.shuns(job, [features, start, zero, steps])
+    nested = functools.partial(native.call, limit=job.native if apart else 0)
 
     def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
         return _sums(len(zero), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
