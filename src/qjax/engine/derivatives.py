@@ -45,9 +45,12 @@ def _differentiated(solver: Callable[..., Any], fixed: Any, T: int, inputs: Inpu
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _forward(solver: Callable[..., Any], fixed: Any, T: int, inputs: Inputs) -> Any:
     job, source, K = inputs
-    length = Length.of(K if fixed is None else np.array(fixed), job.block)
     # Inside the user's jit or scan an operation gives a tracer, even on constants.
-    on_top = job.on_cpu and not checks.is_traced(inputs, jax.lax.optimization_barrier(0))
+    staged = checks.is_traced(jax.lax.optimization_barrier(0))
+    if staged and fixed is not None:  # it is compiled for this K anyway
+        job = job.for_loops_up_to(np.max(fixed))
+    length = Length.of(K if fixed is None else np.array(fixed), job.block)
+    on_top = job.on_cpu and not (staged or checks.is_traced(inputs))
     job = native.requested(job, in_own_jit=on_top)
     run = native.jit(_run, job, static_argnums=(0, 4)) if on_top else _nested
     return run(solver, job, source, length, T)

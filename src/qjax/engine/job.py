@@ -20,6 +20,7 @@ from qjax.sampling.sources import Tables
 
 # Steps sampled at once. Their increments are summed from zero, which is accurate for this many.
 BLOCK = 4096
+SHORT_BLOCK = 32
 
 
 @pytree
@@ -111,6 +112,11 @@ class Job:
 
     def for_derivatives(self) -> Job:
         return dataclasses.replace(self, backend="scan", block=BLOCK, alike=1, differentiated=True)
+
+    def for_loops_up_to(self, K: int) -> Job:
+        """Setting up a block takes a CPU as long as dozens of steps. A shorter block compiles anew."""
+        short = K <= SHORT_BLOCK and self.on_cpu and self.backend in ("scan", "regression")
+        return dataclasses.replace(self, block=SHORT_BLOCK) if short else self
 
     def select(self, chosen: Array, seeds: int = 1) -> Job:
         """The job of some lanes, its reference laid out with a γ a lane. Measuring needs that layout."""

@@ -32,11 +32,14 @@ def value_iteration_error(job: Job, T: int) -> Array:
     reference, _, shortcuts = _tables(job)
     start = jnp.broadcast_to((job.problem.features @ job.theta0)[:, None], reference.optimal.shape)
 
-    def iterate(gap: Array, _: None) -> tuple[Array, Array]:
+    def iterate(gap: Array) -> tuple[Array, Array]:
         targets = job.lanes.gamma * job.state_values(gap + reference.advantage)
         return shortcuts.expected(reference.transition, targets), job.norm(gap)
 
-    return jax.lax.scan(iterate, job.estimate(start) - reference.optimal, length=T + 1)[1]
+    def unless_converged(gap: Array, _: None) -> tuple[Array, Array]:
+        return jax.lax.cond(jnp.any(gap != 0), iterate, lambda gap: (gap, jnp.zeros(job.n_lanes)), gap)
+
+    return jax.lax.scan(unless_converged, job.estimate(start) - reference.optimal, length=T + 1)[1]
 
 
 def increments(job: Job, weights: Array, values: Array, after: Array, shares: Shares) -> Array:

@@ -107,7 +107,7 @@ class Simulator:
             return jax.lax.cond(problem.episodic, lambda: either(True, *where), lambda: either(False, *where))
 
         in_pieces = functools.partial(_in_pieces, piece, cursor.state, count, size, S * A)
-        if tables.in_chunks or isinstance(count, int):
+        if tables.in_chunks or isinstance(count, int) or size <= _PIECE:
             state, block = piece(cursor.state, 0, size)
         elif walks.worth_overlapping(size, S) and not tables.states:
             whole = functools.partial(walked, walks.overlapped, False, cursor.state, 0, size)

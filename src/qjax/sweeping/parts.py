@@ -84,8 +84,16 @@ def _rectangles(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield np.flatnonzero(kinds == kind), np.flatnonzero(missing[first]).astype(np.int64)
 
 
+def _many_short(n_seeds: int, lengths: np.ndarray) -> bool:
+    return n_seeds * lengths.size >= _MANY_LOOPS and lengths[:, 0].mean() < _SHORT_LOOP
+
+
+def suited(job: Job, n_seeds: int, lengths: np.ndarray) -> Job:
+    """The job in the blocks that suit it. `lengths` are those of the inner loops, as [K, t]."""
+    return job.for_loops_up_to(lengths.max()) if _many_short(n_seeds, lengths) else job
+
+
 def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
-    """`lengths` are those of the inner loops, as [K, t]."""
     shapes = slices.one_run(job)
     carry, record = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in shapes)
     number, T = arguments.float_type().itemsize, lengths.shape[1]
@@ -107,8 +115,7 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
         return Plan(Layout(slots, width, False), 0)
     state = shapes[0].carries.state.value
     together = seeds.side_by_side(job, state, lambda lanes: equal_parts(min(runs, lanes) // width))
-    many_short = n_seeds * lengths.size >= _MANY_LOOPS and lengths[:, 0].mean() < _SHORT_LOOP
-    if together > 1 and (job.synchronous or many_short):
+    if together > 1 and (job.synchronous or _many_short(n_seeds, lengths)):
         chosen = Plan(Layout(together, width, True), 0)
     else:
         slots = min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + records) * width))

@@ -55,10 +55,11 @@ def run(
     seeds = np.asarray(seeds)
 
     # Every job is built and planned before any is run: a late refusal would lose the rest.
-    jobs = [
-        arguments.measured(build(task, len(seeds)), exact.reference(task.model, task.gamma), named)
-        for task in todo
-    ]
+    def job_of(task: Task) -> Job:
+        job = parts.suited(build(task, len(seeds)), len(seeds), task.timeline.lengths)
+        return arguments.measured(job, exact.reference(task.model, task.gamma), named)
+
+    jobs = list(map(job_of, todo))
     plans = [
         parts.plan(job, len(seeds), task.timeline.lengths, n_workers)
         for task, job in zip(todo, jobs, strict=True)

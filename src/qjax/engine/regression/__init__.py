@@ -63,7 +63,7 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     too_large = not isinstance(matrix, Dense) and d > job.block  # a pass over it would outweigh the steps
     # Unasked, XLA makes one native function of the scan's small step, but not of a pass.
     too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native or along_rows)
-    if too_large or too_narrow:
+    if too_large or too_narrow or job.block < BLOCK:
         return scan.run_block(job, state, target, block)
     steps = Steps(
         rows=path.pairs,
