@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lapack
 from scipy.sparse.linalg import bicgstab, splu
 
 _DENSE_LIMIT = 200
@@ -56,14 +57,18 @@ def discounted_sum(
     solver: Solver | None = None,
 ) -> np.ndarray:
     """(I − γ moves)⁻¹ reward, for a dense or a sparse matrix."""
-    guess, onward = reward if guess is None else guess, gamma * moves
-    if len(reward) > _FEW_STATES and (settled := _by_backups(onward, reward, gamma, guess)) is not None:
+    guess, n = reward if guess is None else guess, len(reward)
+    if n > _FEW_STATES and (settled := _by_backups(gamma * moves, reward, gamma, guess)) is not None:
         return settled
-    if sp.issparse(moves) and len(reward) > _DENSE_LIMIT:
-        return (solver or Solver())(sp.eye_array(len(reward), format="csr") - onward, reward, guess)
-    matrix = -(onward.toarray() if sp.issparse(onward) else onward)
-    matrix.flat[:: len(reward) + 1] += 1
-    return np.linalg.solve(matrix, reward)
+    if not isinstance(moves, np.ndarray):
+        if n > _DENSE_LIMIT:
+            return (solver or Solver())(sp.eye_array(n, format="csr") - gamma * moves, reward, guess)
+        moves = moves.toarray()
+    matrix = np.multiply(-gamma, moves, order="C")
+    matrix.ravel()[:: n + 1] += 1
+    # The transpose is in LAPACK's order. For a small system, NumPy's checks and copies outlast the solve.
+    factors, pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
+    return lapack.dgetrs(factors, pivots, reward, trans=1)[0]
 
 
 def _by_backups(onward: Any, reward: np.ndarray, gamma: float, x: np.ndarray) -> np.ndarray | None:
