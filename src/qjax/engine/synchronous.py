@@ -71,9 +71,9 @@ def solve(
     at = checkpoints(np.array([steps]), per_decade)
     size = 2 * len(at) * job.n_weights * arguments.float_type().itemsize
     checks.fits_in_memory(f"the history at {len(at):,} checkpoints", size, "lower per_decade")
-    history, diverged = differentiable(_solve, job, Generator(paths.simulator(key).key), np.diff(at), 0)
+    q, history, diverged = differentiable(_solve, job, Generator(paths.simulator(key).key), np.diff(at), 0)
     # A count past 32 bits would wrap on leaving a jitted function.
-    return Run(history[-1], history, at if steps < 2**31 else at.astype(float), diverged)
+    return Run(q, history, at if steps < 2**31 else at.astype(float), diverged)
 
 
 def resolve(rule: Any, stepsize: Any) -> AsEngineRule:
@@ -127,14 +127,16 @@ def _factors(schedule: Any, k: Array, gamma: Array) -> Array:
     return jax.vmap(lambda k: jnp.broadcast_to(schedule.at(k, gamma), gamma.shape)[:, 0], out_axes=1)(k)
 
 
-def _solve(job: Job, source: Generator, lengths: Length | tuple[int, ...], _: int) -> tuple[Array, Array]:
+def _solve(job: Job, source: Generator, lengths: Length | tuple[int, ...], _: int) -> tuple[Array, ...]:
     with jax.default_matmul_precision(devices.matmul_precision()):
-        history, diverged = batching.one_run(_run, job, source, lengths)
+        *tables, diverged = batching.one_run(_run, job, source, lengths)
     allowed = job.problem.allowed
-    return jnp.where(allowed, history.reshape(-1, *allowed.shape), -jnp.inf), diverged
+    q, history = (jnp.where(allowed, x.reshape(*x.shape[:-1], *allowed.shape), -jnp.inf) for x in tables)
+    return q, history, diverged
 
 
-def _run(job: Job, source: Generator, lengths: Length | tuple[int, ...]) -> tuple[Array, Array]:
+def _run(job: Job, source: Generator, lengths: Length | tuple[int, ...]) -> tuple[Array, ...]:
+    """The last estimate comes apart from the history, so that a jit that uses no history keeps none."""
     stretches: Any
     kept: Any
     if isinstance(lengths, Length):
@@ -157,4 +159,5 @@ def _run(job: Job, source: Generator, lengths: Length | tuple[int, ...]) -> tupl
     last, history = jax.lax.scan(
         stretch if isinstance(lengths, Length) else jax.checkpoint(stretch), first, stretches
     )
-    return jnp.concatenate([first.latest.weights[None], history[kept]]), last.latest.diverged
+    history = jnp.concatenate([first.latest.weights[None], history[kept]])
+    return last.latest.weights, history, last.latest.diverged
