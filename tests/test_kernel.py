@@ -19,7 +19,7 @@ from qjax.engine import arguments, kernel, scan, slices
 from qjax.engine.job import BLOCK, Block, Length
 from qjax.engine.twofloat import Total
 from qjax.rules import TruncatedTarget
-from qjax.sampling.transitions import Transitions
+from qjax.sampling.transitions import Stretch
 
 RULE, BAIRD = TruncatedTarget(), qjax.problems.baird()
 KEYS = jax.random.split(jax.random.key(0), 3)
@@ -79,7 +79,7 @@ class Blocks:
 @functools.partial(jax.jit, static_argnums=0)
 def run_seeds(backend, job, start, target, path, count, rates):
     def run(start, target, path):
-        block = Block(Transitions.of(path, job.problem), count, 0.0, rates)
+        block = Block(Stretch.of(path, job.problem), count, 0.0, rates)
         return backend.run_block(job, Total.exactly(start), target, block)
 
     return jax.vmap(run)(start, target, path)

@@ -35,20 +35,17 @@ def put(arrays: Any, index: Array, values: Any) -> Any:
     )
 
 
-def over_actions(table: Array, counted: Array, otherwise: float) -> Array:
-    """max_a table[s, a, ...], with `otherwise` in place of the pairs [s, a] that are not counted."""
-    counted = counted.reshape(counted.shape + (1,) * (table.ndim - 2))
-    if table.shape[1] > 2 * FEW_ROWS:
-        return jnp.where(counted, table, otherwise).max(1)
-    columns = (jnp.where(counted[:, a], table[:, a], otherwise) for a in range(table.shape[1]))
-    return functools.reduce(jnp.maximum, columns)
+def over_actions(table: Array, allowed: Array = None, larger: Callable[..., Array] = jax.lax.max) -> Array:
+    """max_a table[s, a, ...], over the `allowed` pairs [s, a] if they are given."""
+    if allowed is not None:
+        allowed = allowed.reshape(allowed.shape + (1,) * (table.ndim - 2))
 
+    def entries(a: int | slice) -> Array:
+        return table[:, a] if allowed is None else jnp.where(allowed[:, a], table[:, a], -jnp.inf)
 
-def fold_actions(larger: Callable[[Array, Array], Array], table: Array) -> Array:
-    """max_a table[s, a, ...], by `larger`."""
     if table.shape[1] > 2 * FEW_ROWS:
-        return jax.lax.reduce(table, -np.inf, larger, (1,))
-    return functools.reduce(larger, (table[:, a] for a in range(table.shape[1])))
+        return jax.lax.reduce(entries(slice(None)), -np.inf, larger, (1,))
+    return functools.reduce(larger, map(entries, range(table.shape[1])))
 
 
 def padded_width(needed: int) -> int:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax.exact import Reference
-from qjax.indexing import fold_actions, over_actions
+from qjax.indexing import over_actions
 from qjax.problems.problem import Problem
 from qjax.pytrees import Array, pytree, static
 from qjax.rules.protocol import LANES, Cell, Rule
+from qjax.sampling.cursor import Tables
 from qjax.sampling.schemes import EveryPair, FollowTarget
-from qjax.sampling.sources import Tables
 
 # Steps sampled at once. Their increments are summed from zero, which is accurate for this many.
 BLOCK = 4096
@@ -47,7 +47,7 @@ class Length:
 class Block(NamedTuple):
     """Steps for a back end to run: the first `count` of `path`."""
 
-    path: Any  # Transitions, or synchronous Draws
+    path: Any  # a Stretch, or synchronous Draws
     count: Array
     n: Array  # the steps before the block, as a float
     rates: Array | None  # [step, lane or 1]: the schedule's factors
@@ -177,7 +177,7 @@ class Job:
         )
 
     def state_values(self, table: Array) -> Array:
-        return over_actions(table.reshape(*self.problem.allowed.shape, -1), self.problem.allowed, -jnp.inf)
+        return over_actions(table.reshape(*self.problem.allowed.shape, -1), self.problem.allowed)
 
     def norm(self, table: Array) -> Array:
         """The largest absolute value over active pairs, with NaN as +inf."""
@@ -187,5 +187,5 @@ class Job:
 
         active = self.problem.active
         size, ceiling = jnp.abs(table).reshape(*active.shape, -1), jnp.where(active, jnp.inf, 0)[:, :, None]
-        size = fold_actions(larger, jnp.where(size < ceiling, size, ceiling))
+        size = over_actions(jnp.where(size < ceiling, size, ceiling), larger=larger)
         return jax.lax.reduce(size, 0.0, larger, (0,))

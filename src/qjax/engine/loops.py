@@ -17,7 +17,8 @@ from qjax.engine.measure import Snapshot
 from qjax.engine.twofloat import Total
 from qjax.indexing import put, take
 from qjax.pytrees import Array
-from qjax.sampling.sources import Cursor, Source
+from qjax.sampling.cursor import Cursor
+from qjax.sampling.sources import Source
 
 # Takes `body(n, count, size, carry)` over some blocks of an inner loop, from a first carry to the last.
 Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]

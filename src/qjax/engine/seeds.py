@@ -19,7 +19,8 @@ import numpy as np
 from qjax.engine.job import Job
 from qjax.indexing import FEW_ROWS
 from qjax.pytrees import Array
-from qjax.sampling.sources import Generator, Simulator
+from qjax.sampling.simulator import Simulator
+from qjax.sampling.sources import Generator
 
 MOST_LANES = 256
 _CACHED = 2**16  # numbers, in the tables and states of all the lanes

@@ -16,7 +16,8 @@ from qjax.engine.loops import Carry
 from qjax.indexing import put, take
 from qjax.pytrees import Array
 from qjax.sampling.draws import key_words
-from qjax.sampling.sources import Generator, Simulator, Source
+from qjax.sampling.simulator import Simulator
+from qjax.sampling.sources import Generator, Source
 
 
 def most_loops(T: int) -> int:

@@ -23,7 +23,8 @@ from qjax.rules import catalogue
 from qjax.rules.protocol import Rule
 from qjax.sampling import paths
 from qjax.sampling.draws import key_words
-from qjax.sampling.sources import Simulator, Source
+from qjax.sampling.simulator import Simulator
+from qjax.sampling.sources import Source
 from qjax.sampling.transitions import Path
 
 _HIDDEN_RUNS = 256  # assumed of a traced `solve`, which cannot tell how many a vmap makes of it

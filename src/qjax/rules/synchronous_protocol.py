@@ -22,7 +22,7 @@ from qjax.sampling.schemes import EveryPair
 
 def state_values(q: Array, problem: Problem) -> Array:
     """max_a q[s, a] over allowed actions."""
-    return over_actions(q, problem.allowed, -jnp.inf)
+    return over_actions(q, problem.allowed)
 
 
 class Outcome(NamedTuple):

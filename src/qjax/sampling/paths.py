@@ -17,10 +17,12 @@ from qjax.problems.alias import AliasTable
 from qjax.problems.problem import Problem, require_problem
 from qjax.pytrees import Array
 from qjax.sampling import chunks
+from qjax.sampling.cursor import Cursor, Tables
 from qjax.sampling.draws import Step, key_words
 from qjax.sampling.every_pair import Draws, RandomPairs, reader
 from qjax.sampling.schemes import IID, EveryPair, FollowTarget, Markov, Sampling, require_scheme
-from qjax.sampling.sources import Cursor, Replay, Simulator, Tables
+from qjax.sampling.simulator import Simulator
+from qjax.sampling.sources import Replay
 from qjax.sampling.transitions import Path
 
 

@@ -29,7 +29,7 @@ class Path:
         return iter((self.states, self.actions, self.rewards, self.next_states, self.terminated))
 
 
-class Transitions(NamedTuple):
+class Stretch(NamedTuple):
     """A stretch of a path, each field of shape [step]."""
 
     pairs: Array  # s·A + a
@@ -39,7 +39,7 @@ class Transitions(NamedTuple):
     coins: Array = None
 
     @classmethod
-    def of(cls, path: Path, problem: Problem) -> Transitions:
+    def of(cls, path: Path, problem: Problem) -> Stretch:
         # A traced path has not been checked, and a state out of range must not pass for an episode's end.
         S, after = problem.n_states, path.next_states.astype(jnp.uint32)
         onward = jnp.where(path.terminated, S, jnp.minimum(after, S - 1)).astype(jnp.int32)
