@@ -96,6 +96,54 @@ def test_nested_vmaps_over_more_keys_than_fit_side_by_side():
         )
 
 
+@pytest.mark.parametrize(
+    ("backend", "K"), [("regression", 40), pytest.param("scan", 32, marks=pytest.mark.slow)]
+)
+def test_lanes_that_do_not_fill_a_vector_each_give_their_own_run(backend, K):
+    mdp, keys, stepsizes = random_mdp(5), jax.random.split(KEY, 2), np.linspace(0.1, 0.5, 5)
+    problem, settings = mdp.problem, {"gamma": 0.9, "stepsize": stepsizes, "K": K, "T": 3, "backend": backend}
+    weights = jax.jit(lambda keys: qjax.solve_grid(problem, keys, **settings).weights)(keys)
+    for seed, lane in np.ndindex(2, 5):
+        path = qjax.sample(problem, keys[seed], 3 * K)
+        expected = oracles.frozen_target(mdp, path, 0.9, stepsizes[lane], K, 3, mdp.scale(0.9))
+        assert_same_weights(weights[seed, lane, 0, 0], expected[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["dense", "tabular"])
+def test_a_vmap_over_a_jitted_grid_gives_each_its_own_grid(kind):
+    mdp, keys = random_mdp(6, kind=kind), jax.random.split(KEY, 3)
+    problem = mdp.problem
+    grid = jax.jit(lambda key: qjax.solve_grid(problem, key, gamma=0.9, stepsize=0.1, K=[7, 50], T=3))
+    history = oracles.frozen_target(mdp, qjax.sample(problem, keys[2], 150), 0.9, 0.1, 50, 3, mdp.scale(0.9))
+    expected = oracles.terms(mdp, history, 0.9, 0.1, 50, mdp.scale(0.9))
+    np.testing.assert_allclose(jax.vmap(grid)(keys).E3[2, 0, 0, 0, 1], expected["E3"], rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lanes", [56, 64])
+def test_a_users_jit_compiles_on_both_sides_of_the_longest_native_reduction(lanes):
+    mdp, stepsizes, theta0 = random_mdp(7, S=30, d=64), np.linspace(0.3, 0.1, lanes), np.zeros(64)
+    problem, settings = mdp.problem, {"gamma": 0.8, "K": 200, "T": 1, "rule": qjax.rules.GreedyGQ(0.05)}
+    run = jax.jit(jax.vmap(lambda stepsize: qjax.solve(problem, KEY, stepsize=stepsize, **settings).weights))
+    expected = plain_rules.greedy_gq(mdp, qjax.sample(problem, KEY, 200), 0.8, 0.3, theta0, 200, 0.05)
+    assert_same_weights(run(stepsizes)[0], expected)
+
+
+@pytest.mark.slow
+def test_a_vmap_over_stepsizes_that_are_spread_over_devices():
+    program = """
+import jax, numpy as np, qjax
+jax.config.update("jax_num_cpu_devices", 2)
+problem, stepsizes = qjax.problems.garnet(features=4), np.linspace(0.1, 0.3, 16)
+def run(stepsize):
+    return qjax.solve(problem, jax.random.key(0), gamma=0.9, stepsize=stepsize, K=100, T=2).weights
+spread = jax.device_put(stepsizes, jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "x"), jax.P("x")))
+np.testing.assert_allclose(jax.jit(jax.vmap(run))(spread)[-1], run(0.3), rtol=1e-4)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_metric_keeps_its_types_in_the_lanes():
     metric = {"any": lambda e: (e.greedy >= 0) @ (e.greedy >= 0)}
     grid = qjax.solve_grid(random_mdp(0).problem, KEY, gamma=0.9, stepsize=0.1, K=1, T=0, metrics=metric)

@@ -62,6 +62,28 @@ def test_ill_conditioned_features_keep_the_floor():
         )
 
 
+def test_a_tiny_E2_keeps_its_digits_where_each_pair_has_few_successors():
+    mdp, K = random_mdp(2, S=20), 4000
+    mdp.P *= (np.arange(20) - np.arange(20)[:, None, None]) % 20 < 4
+    mdp.P /= mdp.P.sum(2, keepdims=True)
+    assert qjax.exact.reference(mdp.problem, 0.8).shortcuts.is_thin
+    history = oracles.frozen_target(mdp, qjax.sample(mdp.problem, KEYS[0], 2 * K), 0.8, 0.1, K, 2, np.inf)
+    expected = oracles.terms(mdp, history, 0.8, 0.1, K, np.inf)
+    grid = qjax.solve_grid(mdp.problem, KEYS[0], gamma=0.8, stepsize=0.1, K=K, T=2, rule="target")
+    assert 0 < expected["E2"][-1] < 1e-7
+    for name in NAMES:
+        np.testing.assert_allclose(getattr(grid, name).ravel(), expected[name], rtol=1e-3, err_msg=name)
+
+
+@pytest.mark.slow
+def test_E1_goes_on_in_one_lane_after_it_has_vanished_in_another():
+    """In `two_state`, value iteration from 0 is 4γ^t/(1−γ) from Q*."""
+    gamma, t = np.array([0.1, 0.5]), np.arange(200)
+    grid = qjax.solve_grid(qjax.problems.two_state(), KEYS[0], gamma=gamma, stepsize=0.01, K=1, T=199)
+    expected = 4 * gamma[:, None] ** t / (1 - gamma[:, None])
+    np.testing.assert_allclose(grid.E1[0, 0, :, 0], expected, rtol=1e-4, atol=1e-36)
+
+
 def test_a_contraction_past_one_alternates():
     one = qjax.Problem.from_arrays([[[1]]], [[1]], [[1]])
     grid = qjax.solve_grid(one, KEYS, gamma=0, stepsize=[1, 1.5], K=[3, 4], T=1)
