@@ -111,12 +111,12 @@ def _steps(job: Job, blocks: Blocks, source: Source, carry: Carry) -> Moving:
     def one_seed(n: Array, moving: Moving) -> Moving:
         return put(moving, n, _learn(alone, blocks, *take((source, frozen, moving), n)))
 
-    def all_seeds() -> Moving:
+    def all_seeds(state: Total) -> Moving:
         if _in_turn(job):
             return jax.lax.fori_loop(0, job.seeds, one_seed, (carry.cursor, state))
         return _learn(alone, blocks, source, frozen, (carry.cursor, state))
 
-    cursor, after = native.call(all_seeds, job.native)
+    cursor, after = native.call(all_seeds, job.native, state)
     if len(settings) > own:
         after = jax.tree.map(lambda x: x[..., :own], after)
     return cursor, seeds.together(after) if _in_turn(job) else after

@@ -71,23 +71,27 @@ def _jit(function: Callable[..., Any], short_rows: bool, **settings: Any) -> Any
     return jax.jit(function, compiler_options=options if _TESTED else None, **settings)
 
 
-def call(loop: Callable[[], Any], limit: float) -> Any:
-    """`loop()`, as one native function if a job's `native` limit allows. No vmap may reach it."""
-    if not limit:
-        return loop()
-    traced, shapes = jax.make_jaxpr(loop, return_shape=True)()
+def call(loop: Callable[..., Any], limit: float, *carry: Any) -> Any:
+    """`loop(*carry)`, as one native function if a job's `native` limit allows. No vmap may reach it.
 
-    def run(captured: list[Any]) -> tuple[list[Any], list[Any]]:
-        return jax.core.eval_jaxpr(traced.jaxpr, captured), captured
+    `carry` is updated in place. All of it must enter a loop whose length is a run-time value.
+    """
+    if not limit:
+        return loop(*carry)
+    traced, shapes = jax.make_jaxpr(loop, return_shape=True)(*carry)
+    operands = traced.consts, jax.tree.leaves(carry)
+
+    def run(captured: list[Any], leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+        return jax.core.eval_jaxpr(traced.jaxpr, captured, *leaves), captured
 
     if traced.out_avals and all(_is_plain(each, limit) for each in equations(traced.jaxpr)):
-        # JAX 0.10 aborts if XLA leaves an operand of the call unused. So each is also returned, and the
-        # barriers keep XLA from replacing it by a constant or dropping that result.
-        outputs = jax.jit(run)(jax.lax.optimization_barrier(traced.consts))
+        # JAX 0.10 aborts if XLA leaves an operand of the call unused. So what the loop captures is also
+        # returned, and the barriers keep XLA from replacing it by a constant or dropping that result.
+        outputs = jax.jit(run)(*jax.lax.optimization_barrier(operands))
         outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
         results, _ = jax.lax.optimization_barrier(outputs)
     else:
-        results, _ = run(traced.consts)
+        results, _ = run(*operands)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
