@@ -1,7 +1,7 @@
 """What a capable researcher would write instead of qjax, and the workloads to time it on.
 
 Each baseline samples its own paths under the uniform behaviour policy and runs Algorithm 1. Neither
-measures E1–E4.
+measures E1–E4, unless the plain scan is given the code for it.
 """
 
 from collections.abc import Callable
@@ -65,10 +65,16 @@ SHAPES = {
     "600 states, d = 32, 3 settings": Workload(600, 4, 32, 16, 3, 1, 50_000, 5),
     "tabular, one setting": Workload(100, 4, None, 64, 1, 1, 50_000, 5),
     "tabular, 64 settings": Workload(200, 4, None, 16, 8, 8, 25_000, 5),
-    "K = 100, T = 500": Workload(50, 4, 16, 16, 4, 4, 100, 500),
-    "K = 10, T = 2,000": Workload(50, 4, 16, 16, 4, 4, 10, 2000),
-    "K = 1, T = 10,000": Workload(50, 4, 16, 8, 4, 4, 1, 10_000),
-    "10,000 seeds, K = 100": Workload(20, 3, 8, 10_000, 1, 1, 100, 10),
+}
+SHORT_LOOPS = {
+    "10,000 seeds, K = 100, T = 10": Workload(20, 3, 8, 10_000, 1, 1, 100, 10),
+    "256 runs, K = 100, T = 500": Workload(50, 4, 16, 16, 4, 4, 100, 500),
+    "256 runs, K = 10, T = 2,000": Workload(50, 4, 16, 16, 4, 4, 10, 2000),
+    "128 runs, K = 1, T = 10,000": Workload(50, 4, 16, 8, 4, 4, 1, 10_000),
+    "4 runs, K = 10, T = 10,000": Workload(50, 4, 16, 4, 1, 1, 10, 10_000),
+    "one run, K = 1, T = 10,000": Workload(50, 4, 16, 1, 1, 1, 1, 10_000),
+    "800 pairs, d = 64, K = 4, T = 2,000": Workload(200, 4, 64, 8, 4, 4, 4, 2000),
+    "3,000 pairs, tabular, K = 10, T = 500": Workload(500, 6, None, 8, 4, 4, 10, 500),
 }
 GPU_WORKLOADS = {
     "gpu-grid": Workload(50, 4, 16, 64, 16, 8, 4096, 4),
@@ -77,8 +83,8 @@ GPU_WORKLOADS = {
 }
 
 
-def plain_jax(w: Workload, seed: int = 0) -> Callable[[], np.ndarray]:
-    """Nested scans over pre-sampled paths, under three vmaps."""
+def plain_jax(w: Workload, seed: int = 0, terms: Callable | None = None) -> Callable[[], np.ndarray]:
+    """Nested scans over pre-sampled paths, under three vmaps. `terms` is from `term_baselines`."""
     P, R, F = jax.tree.map(jnp.asarray, w.arrays(seed))
     S, A = R.shape
     cdf = jnp.cumsum(P.reshape(S, A * S) / A, -1)
@@ -90,7 +96,7 @@ def plain_jax(w: Workload, seed: int = 0) -> Callable[[], np.ndarray]:
             return j % S, (s, j // S, j % S)
 
         def outer(carry, key):
-            target, s = carry
+            target, s, measured = carry
             s, path = jax.lax.scan(move, s, jax.random.uniform(key, (w.K,)))
             r = 1 / (1 - gamma)
             V = jnp.clip(target if F is None else F @ target, -r, r).max(-1)
@@ -102,9 +108,13 @@ def plain_jax(w: Workload, seed: int = 0) -> Callable[[], np.ndarray]:
                     return theta.at[s, a].add(alpha * (y - theta[s, a])), None
                 return theta + alpha * F[s, a] * (y - F[s, a] @ theta), None
 
-            return (jax.lax.scan(inner, zero, path, unroll=4)[0], s), None
+            theta = jax.lax.scan(inner, zero, path, unroll=4)[0]
+            measured, record = measure(measured, V, theta)
+            return (theta, s, measured), record
 
-        return jax.lax.scan(outer, (zero, 0), jax.random.split(key, w.T))[0][0]
+        first, measure = terms(alpha, gamma) if terms else (None, lambda *_: (None, None))
+        (theta, *_), records = jax.lax.scan(outer, (zero, 0, first), jax.random.split(key, w.T))
+        return (theta, records) if terms else theta
 
     grid = jax.vmap(jax.vmap(jax.vmap(run, (None, None, 0)), (None, 0, None)), (0, None, None))
     call, keys = jax.jit(grid), jax.random.split(jax.random.key(0), w.seeds)

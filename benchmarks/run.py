@@ -15,7 +15,8 @@ import jax
 import rule_baselines
 import sparse_baselines
 import synchronous_baselines
-from baselines import SHAPES, WORKLOADS, plain_jax, tuned_numba
+import term_baselines
+from baselines import SHAPES, SHORT_LOOPS, WORKLOADS, plain_jax, tuned_numba
 from features import results
 from timing import race, ratio, seconds, solve_grid, sweep, table, vmapped_solve
 
@@ -36,11 +37,21 @@ def workloads() -> None:
 
 
 def shapes() -> None:
-    row = table("shape", "sweep / Numba", "sweep", "solve_grid", "vmapped solve")
+    row = table("shape", "sweep / Numba", "with 10 K", "sweep", "solve_grid", "vmapped solve")
     for name, w in SHAPES.items():
         calls = plain_jax(w), tuned_numba(w), sweep(w), solve_grid(w), vmapped_solve(w)
         (plain, numba, *ours), _ = race(*calls, repeats=1)
-        row(name, ratio(numba, ours[0]), *(ratio(plain, t) for t in ours))
+        longer = dataclasses.replace(w, K=10 * w.K)
+        tenfold, _ = race(tuned_numba(longer), sweep(longer), repeats=1)
+        row(name, ratio(numba, ours[0]), ratio(*tenfold), *(ratio(plain, t) for t in ours))
+
+
+def short() -> None:
+    row = table("shape", "vmapped solve", "sweep", "sweep / scan with terms", "sweep / Numba", "sweep's time")
+    for name, w in SHORT_LOOPS.items():
+        baselines = plain_jax(w), plain_jax(w, terms=term_baselines.terms(w)), tuned_numba(w)
+        (*theirs, solving, ours), _ = race(*baselines, vmapped_solve(w), sweep(w), repeats=3)
+        row(name, ratio(theirs[0], solving), *(ratio(t, ours) for t in theirs), f"{ours:.2f} s")
 
 
 def sparse() -> None:
@@ -102,10 +113,10 @@ def synchronous() -> None:
             name, w.n_gammas, w.seeds, f"{w.steps:,}", *rates, f"{warm[0] / warm[1]:.1f}×", f"{cold[1]:.1f} s"
         )
     print()
-    row = table("workload", "vmapped solve / plain JAX")
+    row = table("workload", "vmapped solve / plain JAX", "with a tenth of the steps")
     for name, w in list(synchronous_baselines.WORKLOADS.items())[1:]:
-        w = dataclasses.replace(w, steps=w.steps // 10)
-        row(name, ratio(*race(w.plain_jax(), w.vmapped_solve(), repeats=1)[0]))
+        both = w, dataclasses.replace(w, steps=w.steps // 10)
+        row(name, *(ratio(*race(each.plain_jax(), each.vmapped_solve(), repeats=1)[0]) for each in both))
 
 
 def exact() -> None:
@@ -159,7 +170,7 @@ print(f"a small sweep, compilation included: {time.perf_counter() - start:.1f} s
             print(f"{name}: {seconds(call):.2f} s")
 
 
-PARTS = (workloads, shapes, sparse, scaling, memory, rules, synchronous, exact)
+PARTS = (workloads, shapes, short, sparse, scaling, memory, rules, synchronous, exact)
 PARTS += results, storage, workers, waiting
 
 if __name__ == "__main__":
