@@ -97,7 +97,7 @@ def test_nested_vmaps_over_more_keys_than_fit_side_by_side():
 
 
 @pytest.mark.parametrize(
-    ("backend", "K"), [("regression", 40), pytest.param("scan", 32, marks=pytest.mark.slow)]
+    ("backend", "K"), [("regression", 40), pytest.param("scan", 16, marks=pytest.mark.slow)]
 )
 def test_lanes_that_do_not_fill_a_vector_each_give_their_own_run(backend, K):
     mdp, keys, stepsizes = random_mdp(5), jax.random.split(KEY, 2), np.linspace(0.1, 0.5, 5)

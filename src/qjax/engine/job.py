@@ -20,7 +20,7 @@ from qjax.sampling.schemes import EveryPair, FollowTarget
 
 # Steps sampled at once. Their increments are summed from zero, which is accurate for this many.
 BLOCK = 4096
-SHORT_BLOCK = 32
+SHORT_BLOCK = 16
 
 
 @pytree
@@ -114,7 +114,7 @@ class Job:
         return dataclasses.replace(self, backend="scan", block=BLOCK, alike=1, differentiated=True)
 
     def for_loops_up_to(self, K: int) -> Job:
-        """Setting up a block takes a CPU as long as dozens of steps. A shorter block compiles anew."""
+        """Setting up a block takes a CPU as long as some tens of steps. A shorter block compiles anew."""
         short = K <= SHORT_BLOCK and self.on_cpu and self.backend in ("scan", "regression")
         return dataclasses.replace(self, block=SHORT_BLOCK) if short else self
 

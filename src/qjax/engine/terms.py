@@ -73,8 +73,11 @@ def _split(projection: Projection, way: Array, shares: Shares) -> tuple[Array, A
     # The parts add up to the whole, which saves a product. A difference would lose the digits of a share
     # that is small in every mode, so the product is spent on that one.
     barely = jnp.abs(shares.reached).max(0) < 0.5
-    whole = projection.basis @ way
-    part = projection.basis @ (jnp.where(barely, shares.reached, shares.left) * way)
+    part = jnp.where(barely, shares.reached, shares.left) * way
+    if way.shape[1] == 1:  # a product with a vector needs no setting up
+        whole, part = projection.basis @ way, projection.basis @ part
+    else:
+        whole, part = jnp.split(projection.basis @ jnp.concatenate([way, part], 1), 2, 1)
     return whole, jnp.where(barely, whole - part, part), jnp.where(barely, part, whole - part)
 
 

@@ -60,10 +60,11 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     """The state after a block."""
     matrix, path, (d, lanes) = job.problem.features, block.path, state.value.shape
     along_rows = _along_rows(job)
-    too_large = not isinstance(matrix, Dense) and d > job.block  # a pass over it would outweigh the steps
+    # Setting up, or a pass over the whole table, would outweigh the steps.
+    too_short = job.block < BLOCK or (not isinstance(matrix, Dense) and d > job.block)
     # Unasked, XLA makes one native function of the scan's small step, but not of a pass.
     too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native or along_rows)
-    if too_large or too_narrow or job.block < BLOCK:
+    if too_short or too_narrow:
         return scan.run_block(job, state, target, block)
     steps = Steps(
         rows=path.pairs,
