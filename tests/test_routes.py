@@ -144,6 +144,28 @@ np.testing.assert_allclose(jax.jit(jax.vmap(run))(spread)[-1], run(0.3), rtol=1e
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@pytest.mark.parametrize("solver", ["solve", pytest.param("solve_grid", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("inner", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
+def test_a_schedule_may_close_over_a_mapped_value(solver, inner):
+    mdp, settings = random_mdp(8), {"gamma": 0.9, "K": 30, "T": 2}
+    problem, solve = mdp.problem, getattr(qjax, solver)
+    run = inner(lambda rate: solve(problem, KEY, stepsize=lambda k: rate, **settings).weights.ravel())
+    expected = oracles.frozen_target(mdp, qjax.sample(problem, KEY, 60), 0.9, 0.3, 30, 2, mdp.scale(0.9))
+    assert_same_weights(jax.vmap(run)(jnp.array([0.1, 0.3]))[1], expected[-1])
+
+
+@pytest.mark.slow
+def test_a_synchronous_schedule_may_close_over_a_mapped_value():
+    """At γ = 0, with certain rewards, t steps at the rate η reach (1 − (1 − η)^t) R."""
+    problem = qjax.problems.two_state()
+
+    def run(rate):
+        return qjax.synchronous.solve(problem, KEY, gamma=0, steps=5, stepsize=lambda k: rate).q
+
+    expected = (1 - 0.7**5) * qjax.exact.optimal_q(problem, 0)
+    assert_same_weights(jax.vmap(run)(jnp.array([0.1, 0.3]))[1], expected)
+
+
 def test_a_metric_keeps_its_types_in_the_lanes():
     metric = {"any": lambda e: (e.greedy >= 0) @ (e.greedy >= 0)}
     grid = qjax.solve_grid(random_mdp(0).problem, KEY, gamma=0.9, stepsize=0.1, K=1, T=0, metrics=metric)

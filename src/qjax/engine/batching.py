@@ -8,21 +8,29 @@ the key run side by side. Any others run in turn.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from qjax import checks
 from qjax.engine import seeds
 from qjax.engine.job import Job
 from qjax.pytrees import Array
 from qjax.sampling.sources import Replay, Source
 
 
-def in_turn(job: Job, run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run`, for which a vmap is a loop."""
-    return jax.custom_batching.sequential_vmap(run) if _batches_itself(job) else run
+def as_loop(job: Job, run: Callable[..., Any], *args: Any) -> Any:
+    """`run(job, *args)`, of which a vmap is a loop."""
+    if not _batches_itself(job):
+        return run(job, *args)
+    # A schedule or a metric may close over a mapped value, which `custom_vmap` takes only as an argument.
+    traced, shapes = jax.make_jaxpr(run, return_shape=True)(job, *args)
+    evaluate = jax.custom_batching.sequential_vmap(functools.partial(jax.core.eval_jaxpr, traced.jaxpr))
+    results = evaluate(traced.consts, *jax.tree.leaves((job, args)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _batches_itself(job: Job) -> bool:
@@ -35,12 +43,14 @@ def one_run(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
         return jax.tree.map(lambda x: x[..., 0], run(job, source, K))
     keyed = not isinstance(source, Replay)
 
-    @jax.custom_batching.custom_vmap
-    def call(job: Job, sources: Any, K: Any) -> Any:
+    @jax.jit
+    def unmapped(job: Job, sources: Any, K: Any) -> Any:
         """`sources` has any number of keys, or one path. The results have those first."""
         if keyed:
             return seeds.each(job, sources, lambda job, source: run(job, source, K))
         return jax.tree.map(lambda x: x[None], run(job, sources, K))
+
+    call = jax.custom_batching.custom_vmap(unmapped)
 
     @call.def_vmap
     def batched(size: int, mapped: list[Any], job: Job, sources: Any, K: Any) -> tuple[Any, Any]:
@@ -83,5 +93,8 @@ def one_run(run: Callable[..., Any], job: Job, source: Source, K: Any) -> Any:
             varying,
         )
 
-    results = call(job, jax.tree.map(lambda key: key[None], source) if keyed else source, K)
+    args = jax.tree.map(lambda key: key[None], source) if keyed else source, K
+    # `batched` traces the user's code again, when a tracer that it closes over may be gone.
+    closes_over_tracers = checks.is_traced(jax.make_jaxpr(unmapped)(job, *args).consts)
+    results = as_loop(job, unmapped, *args) if closes_over_tracers else call(job, *args)
     return jax.tree.map(lambda x: x[0, ..., 0], results)

@@ -76,7 +76,7 @@ class Job:
     metrics: tuple[tuple[str, Callable[..., Array]], ...] = static()
     backend: str = static()
     on_cpu: bool = static()
-    native: float = static(0)  # the longest reduction that a native function may hold; 0 asks for none
+    native_limit: float = static(0)  # the longest reduction in a native function; 0 asks for no such function
     seeds: int = static(1)  # side by side: each setting has this many lanes in a row
     block: int = static(BLOCK)  # the steps in a block, which depend on the back end
     alike: int = static(1)  # for the parallel back end: this many lanes in a row have one stepsize
@@ -114,7 +114,7 @@ class Job:
         return dataclasses.replace(self, backend="scan", block=BLOCK, alike=1, differentiated=True)
 
     def for_loops_up_to(self, K: int) -> Job:
-        """Setting up a block takes a CPU as long as some tens of steps. A shorter block compiles anew."""
+        """The job in short blocks, if K fits one: a CPU takes longer to set up a block than to run it."""
         short = K <= SHORT_BLOCK and self.on_cpu and self.backend in ("scan", "regression")
         return dataclasses.replace(self, block=SHORT_BLOCK) if short else self
 
@@ -186,6 +186,7 @@ class Job:
             return jnp.where(a > b, a, b)
 
         active = self.problem.active
+        # One comparison turns an inactive pair into 0 and a NaN into +inf, so `larger` meets none.
         size, ceiling = jnp.abs(table).reshape(*active.shape, -1), jnp.where(active, jnp.inf, 0)[:, :, None]
         size = over_actions(jnp.where(size < ceiling, size, ceiling), larger=larger)
         return jax.lax.reduce(size, 0.0, larger, (0,))

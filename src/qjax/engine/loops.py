@@ -42,7 +42,7 @@ def start(job: Job, source: Source) -> Carry:
     def cursor(source: Source) -> Cursor:
         return source.start(job.problem, job.tables)
 
-    return _begin(job, (jax.vmap(cursor) if _in_turn(job) else cursor)(source), state, None, None)
+    return _begin(job, (jax.vmap(cursor) if _seeds_take_turns(job) else cursor)(source), state, None, None)
 
 
 def some_blocks(K: Length, first: Array, stop: Array) -> Blocks:
@@ -91,35 +91,38 @@ def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
     )
 
 
-def _in_turn(job: Job) -> bool:
-    """Whether it has several seeds, which take their steps one after another."""
+def _seeds_take_turns(job: Job) -> bool:
     return job.seeds > 1 and not job.synchronous
+
+
+def _filled(job: Job, state: Total) -> np.ndarray:
+    """The settings, the last repeated to fill a CPU's vector: a few lanes take longer than a whole one."""
+    own = job.n_settings
+    pays = job.on_cpu and not job.differentiated and own > 2 and backends.of(job).along_lanes(job, state)
+    return np.pad(np.arange(own), (0, -own % _VECTOR if pays else 0), "edge")
 
 
 def _steps(job: Job, blocks: Blocks, source: Source, carry: Carry) -> Moving:
     """`_learn` for each seed, as one native function."""
-    own, state, frozen = job.n_settings, carry.state, carry.frozen
-    # Lanes left over from whole vectors take longer than a vector, so the last is repeated to fill one.
-    fills = job.on_cpu and not job.differentiated and own > 2 and backends.of(job).along_lanes(job, state)
-    settings = np.arange(own + fills * (-own % _VECTOR)).clip(max=own - 1)
-    if _in_turn(job):
+    state, frozen, settings = carry.state, carry.frozen, _filled(job, carry.state)
+    if _seeds_take_turns(job):
         state, frozen = seeds.apart(job.seeds, (state, frozen))
-    if len(settings) > own:
+    if len(settings) > job.n_settings:
         state, frozen = jax.tree.map(lambda x: x[..., settings], (state, frozen))
-    alone = job if job.synchronous else job.select(settings * job.seeds)
+    alone = job if job.synchronous else job.select(settings * job.seeds)  # a synchronous job is never filled
 
     def one_seed(n: Array, moving: Moving) -> Moving:
         return put(moving, n, _learn(alone, blocks, *take((source, frozen, moving), n)))
 
     def all_seeds(state: Total) -> Moving:
-        if _in_turn(job):
+        if _seeds_take_turns(job):
             return jax.lax.fori_loop(0, job.seeds, one_seed, (carry.cursor, state))
         return _learn(alone, blocks, source, frozen, (carry.cursor, state))
 
-    cursor, after = native.call(all_seeds, job.native, state)
-    if len(settings) > own:
-        after = jax.tree.map(lambda x: x[..., :own], after)
-    return cursor, seeds.together(after) if _in_turn(job) else after
+    cursor, after = native.call(all_seeds, job.native_limit, state)
+    if len(settings) > job.n_settings:
+        after = jax.tree.map(lambda x: x[..., : job.n_settings], after)
+    return cursor, seeds.together(after) if _seeds_take_turns(job) else after
 
 
 def _learn(job: Job, blocks: Blocks, source: Source, frozen: Any, moving: Moving) -> Moving:

@@ -41,9 +41,9 @@ def requested(job: Job, in_own_jit: bool) -> Job:
     if not (job.on_cpu and _TESTED):
         return job
     if in_own_jit or _FORGIVING:
-        return dataclasses.replace(job, native=math.inf)
+        return dataclasses.replace(job, native_limit=math.inf)
     # With several devices, a user's sharding could put transfers in a loop.
-    return dataclasses.replace(job, native=_SHORT_REDUCTION) if jax.device_count() == 1 else job
+    return dataclasses.replace(job, native_limit=_SHORT_REDUCTION) if jax.device_count() == 1 else job
 
 
 def jit(function: Callable[..., Any], job: Job, **settings: Any) -> Any:
@@ -72,7 +72,7 @@ def _jit(function: Callable[..., Any], short_rows: bool, **settings: Any) -> Any
 
 
 def call(loop: Callable[..., Any], limit: float, *carry: Any) -> Any:
-    """`loop(*carry)`, as one native function if a job's `native` limit allows. No vmap may reach it.
+    """`loop(*carry)`, as one native function if a job's `native_limit` allows. No vmap may reach it.
 
     `carry` is updated in place. All of it must enter a loop whose length is a run-time value.
     """
@@ -101,7 +101,7 @@ def shuns(job: Job, operands: Any) -> bool:
     A forgiving XLA would rather use threads, at a microsecond a step, where it finds more than eight
     operations in a row, two of them independent and with large operands. A call counts as one.
     """
-    return job.native > 0 and _FORGIVING and sum(map(np.size, jax.tree.leaves(operands))) >= _LARGE
+    return job.native_limit > 0 and _FORGIVING and sum(map(np.size, jax.tree.leaves(operands))) >= _LARGE
 
 
 def _is_plain(equation: JaxprEqn, limit: float) -> bool:

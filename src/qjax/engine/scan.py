@@ -30,7 +30,7 @@ def run_block(job: Job, state: Total, frozen: Any, block: Block) -> Total:
         own, lanes = take(block.path, k).as_path(job.problem), job.lanes
         x = Transition(job.problem, *[*own, own.coins, block.n + k])
         if native.shuns(job, job.problem.features):
-            x = dataclasses.replace(x, fetched=native.call(x.fetch, job.native))
+            x = dataclasses.replace(x, fetched=native.call(x.fetch, job.native_limit))
         if block.rates is not None:
             lanes = dataclasses.replace(lanes, stepsize=lanes.stepsize * take(block.rates, k))
         return step(dataclasses.replace(job, lanes=lanes), state, frozen, lambda cell: x)

@@ -61,9 +61,11 @@ def evenly(total: int, most: int, multiple: int = 1) -> int:
 
 def apart(seeds: int, tree: Any) -> Any:
     """From [..., lane of any seed] to [seed, ..., lane]."""
-    return jax.tree.map(lambda x: x.reshape(*x.shape[:-1], -1, seeds).transpose(x.ndim, *range(x.ndim)), tree)
+    return jax.tree.map(
+        lambda x: x.reshape(*x.shape[:-1], x.shape[-1] // seeds, seeds).transpose(-1, *range(x.ndim)), tree
+    )
 
 
 def together(tree: Any) -> Any:
     """The reverse of `apart`."""
-    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).reshape(*x.shape[1:-1], -1), tree)
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).reshape(*x.shape[1:-1], len(x) * x.shape[-1]), tree)

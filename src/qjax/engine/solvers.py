@@ -150,7 +150,7 @@ class _GridSolver:
     shape: tuple[int, ...]  # of the lanes
 
     def __call__(self, job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
-        return batching.in_turn(job, functools.partial(self._run, T=T))(job, keys, Ks)
+        return batching.as_loop(job, functools.partial(self._run, T=T), keys, Ks)
 
     def _run(self, job: Job, keys: Array, Ks: Length | tuple[int, ...], T: int) -> Grid:
         lanes, keys = np.arange(job.n_lanes), keys.reshape(-1, 2)

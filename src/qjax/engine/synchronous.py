@@ -116,7 +116,10 @@ def _require_rates(job: Job, steps: int) -> None:
     if schedule is not None:
         with jax.ensure_compile_time_eval():
             padded = np.pad(at, (0, 2 * _CHECKED_STEPS - len(at)), "edge")  # one shape, so one compilation
-            rates = rates * np.asarray(_factors(schedule, padded - 1, gamma))[:, : len(at)]
+            factors = _factors(schedule, padded - 1, gamma)
+        if checks.is_traced(factors):  # the schedule closes over a mapped value
+            return
+        rates = rates * np.asarray(factors)[:, : len(at)]
     lane, k = np.unravel_index(np.argmin(ok := (rates > 0) & (rates <= 1)), rates.shape)
     where = f" at step {at[k]:,.0f} with gamma = {gamma[lane, 0]:g}" if schedule is not None else ""
     checks.require(f"the rate{where}", rates[lane, k], ok.all(), "in (0, 1]")

@@ -49,20 +49,22 @@ def increments(job: Job, weights: Array, values: Array, after: Array, shares: Sh
     """
     (reference, projection, shortcuts), targets = _tables(job), job.lanes.gamma * values
     backup = reference.reward[:, None] + shortcuts.expected(reference.transition, targets)  # H(Q̂)
-    if shortcuts.transition is None:
+    if isinstance(projection.basis, Identity):
         way = projection.modes(backup)  # from the loop's start to θ*
     else:
+        assert shortcuts.transition is not None
         way = shortcuts.reward[:, None] + shortcuts.transition @ targets
     start: Array = 0
     unreachable: Array = 0
+    moved = after
     if getattr(job.rule, "warm_start", False):
         before = job.problem.features @ weights
         modes = projection.modes(before)
-        way, start, after = way - modes, projection.basis @ modes, after - before
+        way, start, moved = way - modes, projection.basis @ modes, after - before
         unreachable = jnp.where(projection.smallest > 0, 0, before - start)  # no sample moves this part
     whole, ahead, behind = _split(projection, way, shares)
     projected = jnp.where(projection.complete, backup, start + whole)
-    gaps = unreachable - ahead, after - behind, job.estimate(projected) - backup
+    gaps = unreachable - ahead, moved - behind, job.estimate(projected) - backup
     return jnp.stack([job.norm(gap) for gap in gaps])
 
 

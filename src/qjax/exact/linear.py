@@ -67,6 +67,7 @@ def discounted_sum(
     matrix = np.multiply(-gamma, moves, order="C")
     matrix.ravel()[:: n + 1] += 1
     # The transpose is in LAPACK's order. For a small system, NumPy's checks and copies outlast the solve.
+    # It is diagonally dominant, so the factorisation cannot fail.
     factors, pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
     return lapack.dgetrs(factors, pivots, reward, trans=1)[0]
 

@@ -22,7 +22,7 @@ class Projection:
     The basis is orthonormal under D, so float32 can apply Π however ill-conditioned G is.
     """
 
-    basis: Matrix  # [pair, mode]
+    basis: Dense | Identity  # [pair, mode]
     weights: Array  # [pair]: the diagonal of D. None for tabular features, whose modes are the pairs.
     eigenvalues: Array  # [mode]; a mode with eigenvalue 0 is outside the span
     smallest: Array  # λ
@@ -52,14 +52,14 @@ class Projection:
 
     def modes(self, table: Array) -> Array:
         """dual · table[pair, lane], in JAX."""
-        if isinstance(self.basis, Dense):
-            return Dense(self.basis.entries.T) @ (self.weights[:, None] * table)
-        return jnp.where(self.eigenvalues[:, None] > 0, table, 0)
+        if isinstance(self.basis, Identity):
+            return jnp.where(self.eigenvalues[:, None] > 0, table, 0)
+        return Dense(self.basis.entries.T) @ (self.weights[:, None] * table)
 
     def on_host(self) -> tuple[Array, Array]:
         """The basis and the dual in float64, dense or sparse."""
         basis = self.basis.to_host()
-        if self.weights is None:
+        if isinstance(self.basis, Identity):
             return basis, sp.diags_array(1.0 * (self.eigenvalues > 0), format="csr")
         return basis, (basis * self.weights[:, None]).T
 

@@ -15,9 +15,9 @@ from qjax.pytrees import Array, pytree
 @pytree
 class Shortcuts:
     # A small P is stored dense whatever it holds, so that problems of one shape compile once.
-    thin: Sparse | None  # it again, if `is_thin`
-    is_thin: Array
-    # The modes of R, and of P as [mode, s']. Tabular features need neither.
+    thin: Sparse | None  # a sparse copy of such a P if `is_thin`, or else zeros
+    is_thin: Array  # whether every pair has few successors
+    # The modes of R, and of P as [mode, s']. Both are None for tabular features.
     reward: Array
     transition: Dense | None
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from qjax.engine import scan
-from qjax.engine.job import BLOCK, Block, Job
+from qjax.engine.job import BLOCK, SHORT_BLOCK, Block, Job
 from qjax.engine.regression import few_rows, long_rows, passes
 from qjax.engine.regression.steps import Steps
 from qjax.engine.twofloat import Total
@@ -61,9 +61,9 @@ def run_block(job: Job, state: Total, target: Array, block: Block) -> Total:
     matrix, path, (d, lanes) = job.problem.features, block.path, state.value.shape
     along_rows = _along_rows(job)
     # Setting up, or a pass over the whole table, would outweigh the steps.
-    too_short = job.block < BLOCK or (not isinstance(matrix, Dense) and d > job.block)
+    too_short = job.block == SHORT_BLOCK or (not isinstance(matrix, Dense) and d > job.block)
     # Unasked, XLA makes one native function of the scan's small step, but not of a pass.
-    too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native or along_rows)
+    too_narrow = isinstance(matrix, Dense) and lanes < 4 and not (job.native_limit or along_rows)
     if too_short or too_narrow:
         return scan.run_block(job, state, target, block)
     steps = Steps(

@@ -40,7 +40,7 @@ def offset(job: Job, features: Array, start: Array, steps: Steps) -> Array:
     together = 4 if gram is not None and job.n_lanes < 16 else 3
     count = jnp.asarray(steps.count, jnp.uint32)
     apart = native.shuns(job, [features, start, zero, steps])
-    nested = functools.partial(native.call, limit=job.native if apart else 0)
+    nested = functools.partial(native.call, limit=job.native_limit if apart else 0)
 
     def products(some_rows: list[Array], weight: Callable[[Array], Array]) -> list[Array]:
         return _sums(len(zero), lambda i: [take(features, row, i) * weight(i) for row in some_rows])
