@@ -59,7 +59,7 @@ def sparse() -> None:
     for name, w in sparse_baselines.WORKLOADS.items():
         made = sparse_baselines.problem(w)
         calls = (call(w, made) for call in (sparse_baselines.plain_jax, sweep, solve_grid, vmapped_solve))
-        (plain, *ours), _ = race(*calls, repeats=1)
+        (plain, *ours), _ = race(*calls, repeats=3)
         row(name, *(ratio(plain, t) for t in ours))
 
 

@@ -14,7 +14,10 @@ TILINGS = 8
 WORKLOADS = {
     "100 states, d = 128": Workload(100, 4, 128, 16, 4, 4, 20_000, 5),
     "3,000 states, d = 512": Workload(3000, 4, 512, 16, 3, 1, 50_000, 5),
-    "100,000 states, tabular": Workload(100_000, 4, None, 4, 1, 1, 1_000_000, 5),
+    "10,000 states, tabular, 64 seeds": Workload(10_000, 4, None, 64, 1, 1, 100_000, 4),
+    "100,000 states, tabular, 4 seeds": Workload(100_000, 4, None, 4, 1, 1, 1_000_000, 5),
+    "the same, 32 seeds": Workload(100_000, 4, None, 32, 1, 1, 400_000, 2),
+    "the same, 8 seeds × 16 settings": Workload(100_000, 4, None, 8, 4, 4, 200_000, 2),
 }
 
 

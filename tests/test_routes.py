@@ -9,9 +9,11 @@ import numpy as np
 import oracles
 import plain_rules
 import pytest
+from jax.flatten_util import ravel_pytree
 from oracles import assert_same_weights, random_mdp
 
 import qjax
+from qjax.engine import seeds
 from qjax.sampling import walks
 from qjax.sweeping import parts
 
@@ -77,6 +79,45 @@ def test_a_sweep_of_many_short_loops_measures_its_seeds_side_by_side(monkeypatch
         assert_same_weights(run.weights, history[-1])
         for name, expected in oracles.terms(mdp, history, gamma, 0.1, 2, radius).items():
             np.testing.assert_allclose(run[name], expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "episodic", "rule"),
+    [
+        ("tabular", False, "truncated_target"),
+        pytest.param("sparse", True, "truncated_target", marks=pytest.mark.slow),
+        pytest.param("dense", True, "double", marks=pytest.mark.slow),
+        pytest.param("dense", False, qjax.rules.Target(sampling=qjax.rules.IID()), marks=pytest.mark.slow),
+    ],
+)
+def test_seeds_that_walk_together_each_keep_their_path(kind, episodic, rule, monkeypatch):
+    monkeypatch.setattr(seeds, "_FEW_STATES", 0)
+    shapes, walk = [], walks.in_turn
+    monkeypatch.setattr(walks, "in_turn", lambda *args: shapes.append(args[1].shape) or walk(*args))
+    problem, keys = random_mdp(8, kind=kind, rough=episodic).problem, jax.random.split(KEY, 3)
+    settings = {"stepsize": lambda k: 0.2 / (1 + k / 999), "K": 4500, "T": 2, "rule": rule}
+    grid = qjax.solve_grid(problem, keys, gamma=[0.5, 0.9], **settings)
+    assert set(shapes) == {(3,)}
+    for key, weights in zip(keys, grid.weights[:, 0, 1, 0], strict=True):
+        assert_same_weights(weights, ravel_pytree(qjax.solve(problem, key, gamma=0.9, **settings).weights)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the bounds are left out")
+def test_a_sweep_of_a_large_problem_shares_its_walks(monkeypatch):
+    problem, plans, plan = qjax.problems.garnet(50_000, 4).with_features(None), [], parts.plan
+    monkeypatch.setattr(parts, "plan", lambda *args: plans.append(plan(*args)) or plans[-1])
+    settings = {"stepsize": 0.5, "K": 70_000, "T": 2}
+    ds = qjax.sweep(problem, gamma=[0.5, 0.9], **settings, seeds=5, workers=2, progress=False)
+    assert plans[0].layout == (3, 2, True)
+
+    def alone(key):
+        return qjax.solve(problem, key, gamma=0.9, **settings).weights
+
+    keys = jax.vmap(jax.random.key)(np.arange(5))
+    expected = np.stack([alone(key) for key in keys])
+    assert_same_weights(ds.weights.sel(gamma=0.9).squeeze(), expected)
+    assert_same_weights(jax.jit(jax.vmap(alone))(keys), expected)
 
 
 @pytest.mark.slow

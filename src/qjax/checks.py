@@ -151,11 +151,17 @@ def takes(function: Any, arguments: int) -> bool:
     return True
 
 
+def total_memory() -> int:
+    """The bytes of the machine, or of its container."""
+    total = psutil.virtual_memory().total
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        return min(total, int(limit))
+    return total
+
+
 def fits_in_memory(what: str, size: float, advice: str) -> None:
     """Refuse a job of `size` bytes that the machine, or its container, cannot hold."""
-    available = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        available = min(available, int(limit))
+    available = min(psutil.virtual_memory().available, total_memory())
     if size > available:
         raise ValueError(
             f"{what} would take {size / 2**30:,.1f} GiB of memory, "

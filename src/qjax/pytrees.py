@@ -56,3 +56,8 @@ def static(default: Any = dataclasses.MISSING, *, kw_only: bool = False) -> Any:
 def host_only() -> Any:
     """A field that JAX never sees. It is None in whatever JAX rebuilds; `dataclasses.replace` keeps it."""
     return dataclasses.field(default=None, kw_only=True, metadata={"host_only": True})
+
+
+def size_in_bytes(tree: Any) -> int:
+    """Of its arrays, or of those that its shapes describe."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

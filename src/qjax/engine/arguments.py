@@ -13,6 +13,7 @@ import numpy as np
 from qjax import checks, devices, metrics, theory
 from qjax.engine import backends
 from qjax.engine.job import Job, Lanes
+from qjax.engine.seeds import should_walk_together
 from qjax.exact import Model, Reference
 from qjax.options import Axis
 from qjax.problems.problem import Problem, require_problem
@@ -101,6 +102,7 @@ def build_job(
         problem, paths.tables(problem, rule.sampling, on_cpu), rule, lanes, theta0, None, (), "scan", on_cpu
     )
     longest = None if K is None or checks.is_traced(K) else int(K.max())
+    job = dataclasses.replace(job, walk_together=should_walk_together(job, longest, seeds))
     alike = job.n_lanes // stepsize.size
     return backends.choose(backend, job, longest, seeds, alike)
 

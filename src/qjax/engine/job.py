@@ -78,6 +78,7 @@ class Job:
     on_cpu: bool = static()
     native_limit: float = static(0)  # the longest reduction in a native function; 0 asks for no such function
     seeds: int = static(1)  # side by side: each setting has this many lanes in a row
+    walk_together: bool = static(False)  # whether seeds that are side by side sample their paths at once
     block: int = static(BLOCK)  # the steps in a block, which depend on the back end
     alike: int = static(1)  # for the parallel back end: this many lanes in a row have one stepsize
     differentiated: bool = static(False)

@@ -10,20 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import devices
-from qjax.engine import backends, conformance, measure, native, seeds, terms
+from qjax.engine import conformance, inner, measure, terms
 from qjax.engine.contraction import Product, Shares
-from qjax.engine.job import BLOCK, Block, Job, Length
+from qjax.engine.job import BLOCK, Job, Length
 from qjax.engine.measure import Snapshot
 from qjax.engine.twofloat import Total
-from qjax.indexing import put, take
 from qjax.pytrees import Array
 from qjax.sampling.cursor import Cursor
 from qjax.sampling.sources import Source
-
-# Takes `body(n, count, size, carry)` over some blocks of an inner loop, from a first carry to the last.
-Blocks = Callable[[Callable[[Array, Array, int, Any], Any], Any], Any]
-Moving = tuple[Cursor, Total]  # the part of the carry that steps change
-_VECTOR = 8  # lanes
 
 
 class Carry(NamedTuple):
@@ -42,98 +36,20 @@ def start(job: Job, source: Source) -> Carry:
     def cursor(source: Source) -> Cursor:
         return source.start(job.problem, job.tables)
 
-    return _begin(job, (jax.vmap(cursor) if _seeds_take_turns(job) else cursor)(source), state, None, None)
+    return _begin(
+        job, (jax.vmap(cursor) if inner.seeds_take_turns(job) else cursor)(source), state, None, None
+    )
 
 
-def some_blocks(K: Length, first: Array, stop: Array) -> Blocks:
-    """Blocks `first` to `stop`. Their number is a run-time value, so one compilation serves every K."""
-
-    def over(body: Any, carry: Any) -> Any:
-        return jax.lax.fori_loop(
-            first, stop, lambda n, x: body(n, jnp.where(n < K.blocks, K.block, K.rest), K.block, x), carry
-        )
-
-    return over
-
-
-def all_blocks(K: int) -> Blocks:
-    """A whole inner loop, in loops of fixed length, which reverse-mode differentiation needs."""
-    whole, rest = divmod(K, BLOCK)
-
-    def over(body: Any, carry: Any) -> Any:
-        if whole:
-            carry = jax.lax.fori_loop(0, whole, jax.checkpoint(lambda n, x: body(n, BLOCK, BLOCK, x)), carry)
-        return body(whole, rest, rest, carry) if rest else carry
-
-    return over
-
-
-def single_steps(count: Array, most: int) -> Blocks:
-    """`count` blocks of one step, in a loop of fixed length, which reverse-mode differentiation needs."""
-
-    def over(body: Any, carry: Any) -> Any:
-        def step(k: Array, carry: Any) -> Any:
-            return jax.lax.cond(k < count, lambda x: body(0, 1, 1, x), lambda x: x, carry)
-
-        return jax.lax.fori_loop(0, most, step, carry)
-
-    return over
-
-
-def run_blocks(job: Job, source: Source, carry: Carry, blocks: Blocks) -> Carry:
+def run_blocks(job: Job, source: Source, carry: Carry, blocks: inner.Blocks) -> Carry:
     def contract(n: Array, count: Array, size: int, product: Product) -> Product:
         rates = job.rates(n * float(job.block), size)
         return product.times(terms.mode_stepsizes(job), rates, count, at_once=job.backend == "parallel")
 
-    cursor, state = _steps(job, blocks, source, carry)
+    cursor, state = inner.steps(job, blocks, source, carry.frozen, (carry.cursor, carry.state))
     return carry._replace(
         cursor=cursor, state=state, product=carry.product and blocks(contract, carry.product)
     )
-
-
-def _seeds_take_turns(job: Job) -> bool:
-    return job.seeds > 1 and not job.synchronous
-
-
-def _filled(job: Job, state: Total) -> np.ndarray:
-    """The settings, the last repeated to fill a CPU's vector: a few lanes take longer than a whole one."""
-    own = job.n_settings
-    pays = job.on_cpu and not job.differentiated and own > 2 and backends.of(job).along_lanes(job, state)
-    return np.pad(np.arange(own), (0, -own % _VECTOR if pays else 0), "edge")
-
-
-def _steps(job: Job, blocks: Blocks, source: Source, carry: Carry) -> Moving:
-    """`_learn` for each seed, as one native function."""
-    state, frozen, settings = carry.state, carry.frozen, _filled(job, carry.state)
-    if _seeds_take_turns(job):
-        state, frozen = seeds.apart(job.seeds, (state, frozen))
-    if len(settings) > job.n_settings:
-        state, frozen = jax.tree.map(lambda x: x[..., settings], (state, frozen))
-    alone = job if job.synchronous else job.select(settings * job.seeds)  # a synchronous job is never filled
-
-    def one_seed(n: Array, moving: Moving) -> Moving:
-        return put(moving, n, _learn(alone, blocks, *take((source, frozen, moving), n)))
-
-    def all_seeds(state: Total) -> Moving:
-        if _seeds_take_turns(job):
-            return jax.lax.fori_loop(0, job.seeds, one_seed, (carry.cursor, state))
-        return _learn(alone, blocks, source, frozen, (carry.cursor, state))
-
-    cursor, after = native.call(all_seeds, job.native_limit, state)
-    if len(settings) > job.n_settings:
-        after = jax.tree.map(lambda x: x[..., : job.n_settings], after)
-    return cursor, seeds.together(after) if _seeds_take_turns(job) else after
-
-
-def _learn(job: Job, blocks: Blocks, source: Source, frozen: Any, moving: Moving) -> Moving:
-    def block(n: Array, count: Array, size: int, moving: Moving) -> Moving:
-        cursor, state = moving
-        before = cursor.step.as_float()
-        rates = job.rates(n * float(job.block) if job.rule.inner_loop else before, size)
-        path, cursor = source.read(job.problem, job.tables, cursor, count, size)
-        return cursor, backends.of(job).run_block(job, state, frozen, Block(path, count, before, rates))
-
-    return blocks(block, moving)
 
 
 def constant_shares(job: Job, K: Length) -> Shares | None:
@@ -152,9 +68,9 @@ def run(
 ) -> tuple[Snapshot, Any]:
     """The last snapshot, and what `keep` takes from each. An integer K is for differentiating a scan."""
     if isinstance(K, Length):
-        length, blocks = K, some_blocks(K, 0, K.stop)
+        length, blocks = K, inner.some_blocks(K, 0, K.stop)
     else:
-        length, blocks = Length.of(np.int64(K), BLOCK), all_blocks(K)
+        length, blocks = Length.of(np.int64(K), BLOCK), inner.all_blocks(K)
 
     constant = constant_shares(job, length)
 

@@ -1,8 +1,9 @@
 """Several seeds in one job, each in lanes of its own.
 
 Between inner loops a CPU spends longer on dispatching an operation than on a few lanes of it. So where the
-loops may be short, seeds are measured side by side, though each takes its steps alone. Synchronous
-seeds take their steps side by side too.
+loops may be short, seeds are measured side by side, though each takes its steps alone. In a large problem
+a walk waits for memory at every step, so a few seeds walk together. Synchronous seeds take all their steps
+side by side.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ from qjax.sampling.sources import Generator
 
 MOST_LANES = 256
 _CACHED = 2**16  # numbers, in the tables and states of all the lanes
+_WALKING_LANES = 8
+_FEW_STATES = 1024  # up to here a walk stays in the cache, or overlaps strands of itself
 _SYNCHRONOUS_LANES, _SYNCHRONOUS_SEEDS = 64, 16  # worth filling at any size; the fewest that pay
 
 
@@ -49,9 +52,15 @@ def side_by_side(job: Job, state: Any, seeds_in: Callable[[int], int]) -> int:
     numbers = job.problem.allowed.size + sum(leaf.size for leaf in jax.tree.leaves(state))
     lanes = min(MOST_LANES, _CACHED // numbers)
     if not job.synchronous:
-        return seeds_in(lanes)
+        return seeds_in(max(lanes, _WALKING_LANES) if job.walk_together else lanes)
     seeds = seeds_in(max(lanes, _SYNCHRONOUS_LANES))
     return seeds if seeds >= _SYNCHRONOUS_SEEDS and job.problem.probability.shape[-1] <= FEW_ROWS else 1
+
+
+def should_walk_together(job: Job, K: int | None, seeds: int) -> bool:
+    """Each inner loop then transposes the seeds' tables, which only a long one pays for. K may be unknown."""
+    S, A = job.problem.allowed.shape
+    return job.on_cpu and not job.synchronous and seeds > 1 and S > _FEW_STATES and 4 * (K or 0) >= S * A
 
 
 def evenly(total: int, most: int, multiple: int = 1) -> int:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import devices
-from qjax.engine import loops, measure, native, regression, seeds
+from qjax.engine import inner, loops, measure, native, regression, seeds
 from qjax.engine.job import Job, Length
 from qjax.engine.loops import Carry
 from qjax.indexing import put, take
@@ -74,7 +74,7 @@ def _advance(job: Job, batch: Batch, work: Slice) -> tuple[Batch, measure.Record
     def run(source: Source, carry: Carry) -> tuple[Carry, measure.Record]:
         def outer(t: Array, state: tuple[Carry, measure.Record]) -> tuple[Carry, measure.Record]:
             (carry, records), K = state, take(work.lengths, t)
-            blocks = loops.some_blocks(K, work.first, jnp.minimum(work.stop, K.stop))
+            blocks = inner.some_blocks(K, work.first, jnp.minimum(work.stop, K.stop))
             carry = loops.run_blocks(job, source, carry, blocks)
             carry = jax.lax.cond(
                 work.stop >= K.stop,

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax import checks, devices
-from qjax.engine import arguments, batching, loops
+from qjax.engine import arguments, batching, inner, loops
 from qjax.engine.derivatives import differentiable
 from qjax.engine.job import Job, Length
 from qjax.engine.loops import Carry
@@ -145,14 +145,14 @@ def _run(job: Job, source: Generator, lengths: Length | tuple[int, ...]) -> tupl
     if isinstance(lengths, Length):
         stretches, kept = lengths, slice(None)
 
-        def blocks(K: Length) -> loops.Blocks:
-            return loops.some_blocks(K, 0, K.stop)
+        def blocks(K: Length) -> inner.Blocks:
+            return inner.some_blocks(K, 0, K.stop)
     else:
         # To be reversed, every stretch has one length, so the long ones are cut.
         ends, most = np.cumsum(lengths), math.isqrt(sum(lengths))
         cuts = np.union1d(ends, np.arange(most, ends[-1], most))
         stretches, kept = np.diff(cuts, prepend=0), cuts.searchsorted(ends)
-        blocks = functools.partial(loops.single_steps, most=most)
+        blocks = functools.partial(inner.single_steps, most=most)
 
     def stretch(carry: Carry, length: Any) -> tuple[Carry, Array]:
         carry = loops.turn(job, loops.run_blocks(job, source, carry, blocks(length)), None)

@@ -24,7 +24,7 @@ Walked = tuple[Array, Stretch]  # with the state that it ends in
 
 @pytree
 class Simulator:
-    key: Array  # two words
+    key: Array  # [2] or [seed, 2]
 
     def start(self, problem: Problem, tables: Tables) -> Cursor:
         bits = draw(self.key, Stream.START, Step.zero(), 1)[0]
@@ -33,8 +33,16 @@ class Simulator:
     def read(
         self, problem: Problem, tables: Tables, cursor: Cursor, count: Array, size: int
     ) -> tuple[Stretch, Cursor]:
-        """The next `count` transitions, in arrays of length `size`."""
+        """The next `count` transitions, in arrays of length `size`.
+
+        On a CPU several keys may walk together, each from its own cursor. The arrays are then [step, seed].
+        """
         S, A, width = problem.probability.shape
+        together = self.key.ndim > 1
+
+        def each(function: Callable[..., Any]) -> Callable[..., Any]:
+            return jax.vmap(function, out_axes=-1) if together else function
+
         # Flattened outside the loops, or JAX 0.10 would work out three indices for each look-up.
         by_outcome = [table.ravel() for table in (problem.reward, problem.next_state, problem.terminated)]
 
@@ -53,16 +61,18 @@ class Simulator:
 
         def walked(walk: Any, restarting: bool, state: Array, first: Array, size: int) -> Walked:
             streams = Stream.MOVES, Stream.RESTARTS, Stream.ACTIONS
-            draws = tuple(draw(self.key, stream, cursor.step + first, size) for stream in streams)
+            draws = each(lambda key, step: tuple(draw(key, stream, step, size) for stream in streams))(
+                self.key, cursor.step + first
+            )
             left = count if isinstance(count, int) else jnp.minimum(count - first, size)
-            state, outcomes = walk(functools.partial(move, restarting), state, draws, left, S)
+            state, outcomes = walk(each(functools.partial(move, restarting)), state, draws, left, S)
             rewards, next_states, terminated = (
                 x.at[outcomes].get(mode="promise_in_bounds") for x in by_outcome
             )
             if restarting:
                 onward = jnp.where(terminated, S, next_states)
             else:  # cheaper than looking them up
-                following = jnp.roll(outcomes // (A * width), -1)
+                following = jnp.roll(outcomes // (A * width), -1, 0)
                 onward = next_states = put(following, jnp.maximum(left - 1, 0), state).astype(jnp.int32)
             return state, Stretch((outcomes // width).astype(jnp.int32), rewards, onward, next_states)
 
@@ -76,12 +86,12 @@ class Simulator:
         in_pieces = functools.partial(_in_pieces, piece, cursor.state, count, size, S * A)
         if tables.in_chunks or isinstance(count, int) or size <= _PIECE:
             state, block = piece(cursor.state, 0, size)
-        elif walks.worth_overlapping(size, S) and not tables.states:
+        elif walks.worth_overlapping(size, S) and not (tables.states or together):
             whole = functools.partial(walked, walks.overlapped, False, cursor.state, 0, size)
             state, block = jax.lax.cond((count == size) & ~problem.episodic, whole, in_pieces)
         else:
             state, block = in_pieces()
-        block = block._replace(coins=cursor.coins(self.key, size))
+        block = block._replace(coins=each(lambda key, cursor: cursor.coins(key, size))(self.key, cursor))
         return block, cursor._replace(step=cursor.step + count, state=state)
 
 
@@ -94,7 +104,8 @@ def _in_pieces(piece: Callable[..., Walked], start: Array, count: Array, size: i
         state, new = piece(carry[0], n * length, length)
         return state, put(carry[1], n, new)
 
-    floats, whole = (jnp.zeros((-(-size // length), length), dtype) for dtype in (float, jnp.int32))
+    shape = -(-size // length), length, *start.shape
+    floats, whole = jnp.zeros(shape), jnp.zeros(shape, jnp.int32)
     blank = Stretch(whole, floats, whole, whole)
     state, block = jax.lax.fori_loop(0, -(-count // length), extend, (start, blank))
-    return state, jax.tree.map(lambda column: column.ravel()[:size], block)
+    return state, jax.tree.map(lambda column: column.reshape(-1, *start.shape)[:size], block)

@@ -7,13 +7,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from qjax import checks
 from qjax.engine import arguments, parallel, seeds, slices
 from qjax.engine.job import Job
 from qjax.engine.seeds import evenly
+from qjax.pytrees import size_in_bytes
 
 _PART_BYTES = 2**26  # on a CPU; an accelerator gets 32 times that
 _STEP_BYTES = 64  # of a block on an accelerator: the draws, the path and the walks that find it
@@ -95,14 +95,16 @@ def suited(job: Job, n_seeds: int, lengths: np.ndarray) -> Job:
 
 def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
     shapes = slices.one_run(job)
-    carry, record = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) for tree in shapes)
+    carry, record = map(size_in_bytes, shapes)
     number, T = arguments.float_type().itemsize, lengths.shape[1]
     records = slices.most_loops(T) * record  # of one slice
     lane_bytes = 4 * carry + 8 * job.problem.allowed.size * number + 2 * records + T * record
     if job.backend == "parallel":
         lane_bytes += parallel.lane_size(job) * number
 
-    runs = max(1, (_PART_BYTES if job.on_cpu else 32 * _PART_BYTES) // lane_bytes)
+    # The runs of a large problem are large too, and a part of only one would walk the path for it alone.
+    roomy = min(2 * size_in_bytes(job.problem), checks.total_memory() // (8 * workers))
+    runs = max(1, (max(_PART_BYTES, roomy) if job.on_cpu else 32 * _PART_BYTES) // lane_bytes)
     widest = min(runs, _CPU_LANES if job.on_cpu else runs) if job.shares_paths else 1
     width = evenly(job.n_lanes, widest)
 
@@ -115,7 +117,7 @@ def plan(job: Job, n_seeds: int, lengths: np.ndarray, workers: int) -> Plan:
         return Plan(Layout(slots, width, False), 0)
     state = shapes[0].carries.state.value
     together = seeds.side_by_side(job, state, lambda lanes: equal_parts(min(runs, lanes) // width))
-    if together > 1 and (job.synchronous or _many_short(n_seeds, lengths)):
+    if together > 1 and (job.synchronous or job.walk_together or _many_short(n_seeds, lengths)):
         chosen = Plan(Layout(together, width, True), 0)
     else:
         slots = min(runs // width, _CPU_SLOTS, _SLOTS_BYTES // ((carry + records) * width))

@@ -20,10 +20,12 @@ from qjax.engine import native, slices
 from qjax.engine.job import Job, Length
 from qjax.engine.slices import Slice
 from qjax.exact import Reference
+from qjax.pytrees import size_in_bytes
 from qjax.sampling.draws import is_key
 from qjax.sweeping.parts import Layout, Part
 
 _SLICE_SECONDS = 0.2
+_SLICE_BYTES = 2**24  # on a CPU a larger batch gets longer slices, since each copies it to fresh memory
 _SMALL = 2**15  # entries
 _ALL_BLOCKS = 2**31 - 1
 _using_lapack = threading.Lock()
@@ -60,6 +62,7 @@ class Stepper:
         job, like, guard = self._prepared(part)
         lengths, block = self.timeline.lengths[part.K], self.job.block
         n_seeds, n_lanes, records, taken = len(part.seeds), len(part.lanes), [], 0
+        aim = _SLICE_SECONDS * (max(1, size_in_bytes(like) / _SLICE_BYTES) if job.on_cpu else 1)
         with guard:
             if state is None:
                 batch, record = _start(job, part)
@@ -83,7 +86,7 @@ class Stepper:
                 began = time.perf_counter()
                 batch, fields = slices.advance(job)(job, batch, self._slice(ahead, loops, first, stop))
                 fields = jax.device_get(fields)
-            self._pace[part.K, part.layout] = n_seeds * steps * _SLICE_SECONDS / (time.perf_counter() - began)
+            self._pace[part.K, part.layout] = n_seeds * steps * aim / (time.perf_counter() - began)
             taken, first = taken + steps, 0 if ended else stop
             if ended:
                 records.append(
