@@ -67,6 +67,24 @@ def test_large_features_are_fetched_apart(kind, d, lanes):
         assert_same_weights(grid.weights[0, 0, 0, 0], expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lanes", [1, 96])
+def test_rules_with_two_sparse_increments_on_a_large_table(lanes):
+    mdp, stepsizes, theta0 = (
+        random_mdp(2, S=200, A=4, kind="tabular"),
+        np.linspace(0.3, 0.1, lanes),
+        np.ones(800),
+    )
+    problem, settings = mdp.problem, {"gamma": 0.8, "K": 900, "T": 2, "theta0": theta0}
+    path = qjax.sample(problem, KEY, 1800)
+    for rule, expected in [
+        (qjax.rules.GreedyGQ(0.05), plain_rules.greedy_gq(mdp, path, 0.8, 0.3, theta0, 900, 0.05)),
+        ("double", plain_rules.double(mdp, path, 0.8, 0.3, theta0, 900)),
+    ]:
+        grid = qjax.solve_grid(problem, KEY, stepsize=stepsizes, rule=rule, **settings)
+        assert_same_weights(grid.weights[0, 0, 0, 0], expected)
+
+
 def test_a_sweep_of_many_short_loops_measures_its_seeds_side_by_side(monkeypatch):
     mdp, T, plans, plan = random_mdp(3), 1100, [], parts.plan
     monkeypatch.setattr(parts, "plan", lambda *args: plans.append(plan(*args)) or plans[-1])

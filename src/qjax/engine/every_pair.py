@@ -63,7 +63,7 @@ def run_block(job: Job, state: Total, frozen: None, block: Block) -> Total:
 
     if job.seeds > 1:
         every = list(map(Outcome, *(jnp.unstack(table, axis=2) for table in tables)))
-    return Total(*map(shaped, sums.accumulate(flat(state), increments, block.count)))
+    return Total(*map(shaped, sums.accumulate(job, flat(state), increments, block.count)))
 
 
 def _stage(true: Array, work: Callable[[], Any]) -> Any:

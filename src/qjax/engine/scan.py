@@ -35,7 +35,7 @@ def run_block(job: Job, state: Total, frozen: Any, block: Block) -> Total:
             lanes = dataclasses.replace(lanes, stepsize=lanes.stepsize * take(block.rates, k))
         return step(dataclasses.replace(job, lanes=lanes), state, frozen, lambda cell: x)
 
-    return sums.accumulate(state, increments, block.count)
+    return sums.accumulate(job, state, increments, block.count)
 
 
 def step(

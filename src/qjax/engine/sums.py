@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from qjax.engine import native
+from qjax.engine.job import Job
 from qjax.engine.twofloat import Total
 from qjax.indexing import put, take
 from qjax.problems.matrices import SparseVector
 from qjax.pytrees import Array
 from qjax.rules.protocol import Overwrite
 
+_FREE_COPY = 512  # numbers
 
-def accumulate(state: Total, increments: Callable[[Any, Array], list[Any]], count: Array) -> Total:
+
+def accumulate(job: Job, state: Total, increments: Callable[[Any, Array], list[Any]], count: Array) -> Total:
     """The state after `count` steps. `increments(state, k)` has an entry for each leaf of the state."""
     totals = list(map(Total, *map(jax.tree.leaves, state)))
     structure: Any = jax.tree.structure(state.value)
     shapes = jax.eval_shape(increments, state.value, 0)
     sums = [
-        _SUMS.get(type(shape), _DenseSum)(total, shape) for total, shape in zip(totals, shapes, strict=True)
+        _SUMS.get(type(shape), _DenseSum)(job, total, shape)
+        for total, shape in zip(totals, shapes, strict=True)
     ]
+    # A step that touches a few rows of large tables stays native only if each of its stages is one call.
+    few_rows = all(shape is None or isinstance(shape, SparseVector) for shape in shapes)
+    limit = job.native_limit if few_rows and native.shuns(job, state.value) else 0
+
+    def settle(carries: list[Any]) -> list[Any]:
+        return [s.settle(carry) for s, carry in zip(sums, carries, strict=True)]
 
     def step(k: Array, carries: list[Any]) -> list[Any]:
-        values, current = zip(*(s.read(carry) for s, carry in zip(sums, carries, strict=True)), strict=True)
-        added = increments(structure.unflatten(values), k)
-        return [s.add(*pair) for s, *pair in zip(sums, current, added, strict=True)]
+        current = native.call(settle, limit, carries)
+        values = structure.unflatten([s.value(carry) for s, carry in zip(sums, current, strict=True)])
+        added = native.call(lambda: increments(values, k), limit)
+        return [
+            native.call(functools.partial(s.add, increment=increment), limit, carry)
+            for s, carry, increment in zip(sums, current, added, strict=True)
+        ]
 
     carries = jax.lax.fori_loop(0, count, step, [s.start() for s in sums])
     totals = [s.finish(carry) for s, carry in zip(sums, carries, strict=True)]
@@ -39,15 +55,19 @@ def accumulate(state: Total, increments: Callable[[Any, Array], list[Any]], coun
 class _Sum:
     """How one leaf of the state takes its increments, which look `like` this. The base takes none."""
 
+    job: Job
     total: Total
     like: Any
 
     def start(self) -> Any:
         return None
 
-    def read(self, carry: Any) -> tuple[Array, Any]:
-        """The leaf's value, and what `add` goes on from."""
-        return self.total.value, carry
+    def settle(self, carry: Any) -> Any:
+        """What `value` and `add` go on from, at the start of a step."""
+        return carry
+
+    def value(self, carry: Any) -> Array:
+        return self.total.value
 
     def add(self, carry: Any, increment: Any) -> Any:
         return carry
@@ -62,8 +82,8 @@ class _DenseSum(_Sum):
     def start(self) -> Array:
         return jnp.zeros_like(self.total.value)
 
-    def read(self, carry: Array) -> tuple[Array, Array]:
-        return self.total.value + carry, carry
+    def value(self, carry: Array) -> Array:
+        return self.total.value + carry
 
     def add(self, carry: Array, increment: Array) -> Array:
         return carry + increment.astype(carry.dtype)
@@ -82,9 +102,11 @@ class _SparseSum(_Sum):
         index = jnp.zeros(self.like.index.shape, jnp.int32)
         return self.total, index, self._rows(self.total, index)
 
-    def read(self, carry: Any) -> tuple[Array, Total]:
-        total = self.finish(carry)
-        return total.value, total
+    def settle(self, carry: Any) -> Total:
+        return self.finish(carry)
+
+    def value(self, carry: Total) -> Array:
+        return carry.value
 
     def add(self, carry: Total, increment: SparseVector) -> Any:
         index, value = increment.index.astype(jnp.int32), increment.value.astype(carry.value.dtype)
@@ -104,7 +126,14 @@ class _SparseSum(_Sum):
         def write(i: Array, total: Total) -> Total:
             return put(total, take(index, i), take(rows, i))
 
-        return write(0, total) if len(index) == 1 else jax.lax.fori_loop(0, len(index), write, total)
+        if len(index) > 1:
+            return jax.lax.fori_loop(0, len(index), write, total)
+        job = self.job
+        if job.on_cpu and not job.differentiated and job.n_lanes == 1 and len(total.value) > _FREE_COPY:
+            # JAX 0.10 would repeat the write of one number inside a read, and copy the table to allow that.
+            # It cannot see that this loop runs once.
+            return jax.lax.fori_loop(0, 1 + jnp.minimum(index[0], 0), write, total)
+        return write(0, total)
 
     @staticmethod
     def _rows(total: Total, index: Array) -> Total:
@@ -117,8 +146,8 @@ class _Latest(_Sum):
     def start(self) -> Array:
         return self.total.value
 
-    def read(self, carry: Array) -> tuple[Array, Array]:
-        return carry, carry
+    def value(self, carry: Array) -> Array:
+        return carry
 
     def add(self, carry: Array, increment: Overwrite) -> Array:
         return increment.value.astype(carry.dtype)
