@@ -63,6 +63,20 @@ def sparse() -> None:
         row(name, *(ratio(plain, t) for t in ours))
 
 
+def sparse_rules() -> None:
+    """One tabular run, whose steps should cost about the same on any size of table."""
+    sizes, K = (100, 30_000), 2_000_000
+    row = table("rule", *(f"{S:,} states" for S in sizes))
+    made, key = [qjax.problems.garnet(S, 4).with_features(None) for S in sizes], jax.random.key(0)
+
+    def run(problem: qjax.Problem, rule: str) -> object:
+        return jax.block_until_ready(qjax.solve(problem, key, gamma=0.9, stepsize=0.1, K=K, T=1, rule=rule))
+
+    for rule in "truncated_target", "fitted", "semi_gradient", "greedy_gq", "double":
+        warm, _ = race(*(functools.partial(run, problem, rule) for problem in made), repeats=3)
+        row(rule, *(f"{1e9 * t / K:.0f} ns" for t in warm))
+
+
 def scaling() -> None:
     w, Ks = WORKLOADS["grid"], [100, 1000, 10_000, 100_000]
     (together, *apart), _ = race(*(sweep(w, K=K) for K in [Ks, *Ks]), repeats=1)
@@ -170,8 +184,8 @@ print(f"a small sweep, compilation included: {time.perf_counter() - start:.1f} s
             print(f"{name}: {seconds(call):.2f} s")
 
 
-PARTS = (workloads, shapes, short, sparse, scaling, memory, rules, synchronous, exact)
-PARTS += results, storage, workers, waiting
+PARTS = (workloads, shapes, short, sparse, sparse_rules, scaling, memory, rules, synchronous)
+PARTS += exact, results, storage, workers, waiting
 
 if __name__ == "__main__":
     by_name = {part.__name__: part for part in PARTS}

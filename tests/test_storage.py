@@ -336,7 +336,7 @@ sweep(**{long!r}, out={str(tmp_path)!r})"""
 @pytest.mark.slow
 def test_selecting_reads_only_what_is_selected(tmp_path, monkeypatch):
     monkeypatch.setattr(ledger, "_FILE_BYTES", 0)
-    whole = sweep(K=1, T=200, seeds=400, out=tmp_path)
+    whole = sweep(K=1, T=200, seeds=1200, out=tmp_path)  # a file holds up to a few hundred runs
     ds = qjax.load(tmp_path)
     selection = {"seed": [399, 7, 7, 200], "gamma": 0.9, "t": slice(None, None, -3)}
     tracemalloc.start()

@@ -31,7 +31,8 @@ class Carry(NamedTuple):
 def start(job: Job, source: Source) -> Carry:
     """The carry at the beginning of the first inner loop."""
     conformance.require(job)
-    state = Total.exactly(job.first_state())
+    # Without the barrier XLA would measure a large constant state while it compiles, and slowly.
+    state = Total.exactly(jax.lax.optimization_barrier(job.first_state()))
 
     def cursor(source: Source) -> Cursor:
         return source.start(job.problem, job.tables)

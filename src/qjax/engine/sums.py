@@ -126,13 +126,13 @@ class _SparseSum(_Sum):
         def write(i: Array, total: Total) -> Total:
             return put(total, take(index, i), take(rows, i))
 
-        if len(index) > 1:
+        if len(index) != 1:
             return jax.lax.fori_loop(0, len(index), write, total)
         job = self.job
         if job.on_cpu and not job.differentiated and job.n_lanes == 1 and len(total.value) > _FREE_COPY:
             # JAX 0.10 would repeat the write of one number inside a read, and copy the table to allow that.
             # It cannot see that this loop runs once.
-            return jax.lax.fori_loop(0, 1 + jnp.minimum(index[0], 0), write, total)
+            return jax.lax.fori_loop(0, (index[0] | 1) & 1, write, total)
         return write(0, total)
 
     @staticmethod
