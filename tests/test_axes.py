@@ -36,6 +36,7 @@ def test_rules_share_paths_along_a_rule_axis():
     assert ds.diverged.dtype == ds.vacuous.dtype == ds.in_theorem.dtype == bool
 
 
+@pytest.mark.slow
 def test_rules_whose_axes_differ_make_a_tree():
     given = {
         "radius": rules.TruncatedTarget(Axis([0.2, 9])),
@@ -52,6 +53,7 @@ def test_rules_whose_axes_differ_make_a_tree():
     assert small.E4_bound == pytest.approx(qjax.exact.approximation_error(PROBLEM, 0.9, radius=0.2) / 0.1)
 
 
+@pytest.mark.slow
 def test_a_list_of_problems_compiles_once(compilations):
     problems = [qjax.problems.garnet(200, 2, branching, features=3) for branching in (20, 3, 9)]
     qjax.sweep(problems[0], **BASE)

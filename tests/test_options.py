@@ -142,6 +142,7 @@ def test_independent_samples_follow_D_and_forget_the_past():
     )
 
 
+@pytest.mark.slow
 def test_sampled_moments_match_the_exact_ones_and_need_the_markov_dependence():
     P = np.array([[[0.98, 0.02]], [[0.03, 0.97]]])  # slow to mix
     problem = qjax.Problem.from_arrays(P, [1, -1], [[1, 0.2], [0.6, 1]])
@@ -164,6 +165,7 @@ def test_sampled_moments_match_the_exact_ones_and_need_the_markov_dependence():
     assert standard_errors(rules.IID(), iid=False).max() > 10
 
 
+@pytest.mark.slow
 def test_a_schedules_own_parameters_have_gradients():
     problem, settings = random_mdp(0).problem, {"gamma": 0.8, "K": 20, "T": 2}
     falling = rules.TruncatedTarget(schedule=rules.Polynomial())

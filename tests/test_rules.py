@@ -167,6 +167,7 @@ def test_a_users_rule_sweeps_and_passes_the_battery():
     qjax.testing.check_rule(Averaged())
 
 
+@pytest.mark.slow
 def test_the_battery_names_each_fault():
     class Careless(rules.Rule):
         def restart(self, state, values, cell):

@@ -168,6 +168,7 @@ def test_an_interrupted_sweep_goes_on_inside_its_runs(tmp_path, undisturbed, wor
     assert not list(tmp_path.glob("unfinished/*"))
 
 
+@pytest.mark.slow
 def test_a_synchronous_sweep_resumes_and_grows(tmp_path, work):
     run = functools.partial(qjax.synchronous.sweep, qjax.problems.li, per_decade=1, progress=False, workers=2)
     first = {"gamma": [0.6, 0.8], "steps": [30, 20_000], "seeds": 32}
@@ -185,6 +186,7 @@ def test_a_synchronous_sweep_resumes_and_grows(tmp_path, work):
     xr.testing.assert_identical(qjax.load(tmp_path), grown)
 
 
+@pytest.mark.slow
 def test_rules_problems_and_labels_load_as_they_were_returned(tmp_path):
     options = {
         "problem": {"a/b": PROBLEM, "=c": random_mdp(1).problem},

@@ -166,6 +166,7 @@ class Double(synchronous.Rule):
         return (state[0] + state[1]) / 2
 
 
+@pytest.mark.slow
 def test_a_users_rule_sweeps_beside_others_and_a_diverging_cell():
     rules = {"double": Double(boost=qjax.Axis([1, 50])), "plain": "q_learning"}
     tree = sweep(PROBLEM, gamma=[0.5], stepsize=0.2, steps=300, seeds=32, rule=rules, metrics="policy_loss")
